@@ -1,0 +1,49 @@
+"""What every benchmark shares: its result file, with the hardware and versions behind it."""
+
+import json
+import os
+import platform
+import resource
+import subprocess
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+RESULTS = Path(__file__).parent / "results"
+_LIBRARIES = ("gymnasium", "jax", "mujoco-mjx", "numpy", "torch", "triton")
+
+
+def peak_memory_mb() -> int:
+    """The most host memory that this process has held."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+
+
+def save(name: str, device: str, rows: list[dict[str, Any]], folder: Path = RESULTS) -> None:
+    """Print `rows`, and write them to `<folder>/<name>-<device>.json`."""
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    table = Table(*columns, title=f"{name} on {device}")
+    for row in rows:
+        table.add_row(*(str(row.get(column, "")) for column in columns))
+    Console(width=160).print(table)
+
+    result = {
+        "hardware": _hardware(device),
+        "python": platform.python_version(),
+        "versions": {library: metadata.version(library) for library in _LIBRARIES},
+        "rows": rows,
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / f"{name}-{device}.json").write_text(json.dumps(result, indent=1) + "\n")
+
+
+def _hardware(device: str) -> dict[str, Any]:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    hardware = {"cpu": next(names, platform.machine()), "cores": len(os.sched_getaffinity(0))}
+    if device == "cuda":
+        query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+        hardware["gpu"] = subprocess.check_output(query, text=True).strip()
+    return hardware
