@@ -1,0 +1,7 @@
+"""Fused Triton kernels for C3PO, each with a Torch twin that runs on any device."""
+
+from fastc3po_kernels._backend import Backend, resolve_backend
+from fastc3po_kernels._gae import gae
+from fastc3po_kernels._rank_weights import MAX_TRITON_OUTCOMES, rank_weights
+
+__all__ = ["MAX_TRITON_OUTCOMES", "Backend", "gae", "rank_weights", "resolve_backend"]

@@ -1,0 +1,71 @@
+"""Generalised advantage estimation: the entry point and the Torch twin."""
+
+import torch
+from torch import Tensor
+
+from fastc3po_kernels._backend import Backend, resolve_backend
+from fastc3po_kernels._checks import check_tensors
+
+
+def gae(
+    rewards: Tensor,
+    values: Tensor,
+    next_values: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    gamma: float,
+    lam: float,
+    *,
+    backend: Backend = "auto",
+) -> tuple[Tensor, Tensor]:
+    """Return the advantages and the returns (advantages + values), float32 [T, N], without grad.
+
+    Nothing crosses an episode's end, not even a NaN or an infinity.
+
+    Args:
+        rewards: float32 [T, N], for T steps of N worlds.
+        values: float32 [T, N], of the observation before each step.
+        next_values: float32 [T, N], of the observation after each step and before any reset.
+        terminated: bool [T, N]; the episode ends, and its next value is ignored.
+        truncated: bool [T, N]; the episode ends, and its next value is the bootstrap.
+        gamma: the discount, in [0, 1].
+        lam: GAE's λ, in [0, 1].
+        backend: see `resolve_backend`.
+    """
+    check_tensors(
+        ("T", "N"),
+        rewards=(rewards, torch.float32),
+        values=(values, torch.float32),
+        next_values=(next_values, torch.float32),
+        terminated=(terminated, torch.bool),
+        truncated=(truncated, torch.bool),
+    )
+    for name, factor in (("gamma", gamma), ("lam", lam)):
+        if not 0 <= factor <= 1:
+            raise ValueError(f"{name} must be in [0, 1], got {factor}")
+
+    arguments = (rewards, values, next_values, terminated, truncated, float(gamma), float(lam))
+    if resolve_backend(backend, rewards.device) == "triton":
+        raise NotImplementedError("gae has no Triton kernel yet; use backend='torch'")
+    return _gae_torch(*arguments)
+
+
+@torch.no_grad()
+def _gae_torch(
+    rewards: Tensor,
+    values: Tensor,
+    next_values: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    gamma: float,
+    lam: float,
+) -> tuple[Tensor, Tensor]:
+    # Select rather than multiply by a mask: 0 × NaN would leak into the episode before.
+    errors = rewards + gamma * torch.where(terminated, 0.0, next_values) - values
+    ended = terminated | truncated
+    backwards = [errors[-1]]
+    for step in reversed(range(len(errors) - 1)):
+        later = torch.where(ended[step], 0.0, backwards[-1])
+        backwards.append(torch.add(errors[step], later, alpha=gamma * lam))
+    advantages = torch.stack(backwards[::-1])
+    return advantages, advantages + values

@@ -1,0 +1,51 @@
+"""Weights by rank: the entry point and the Torch twin."""
+
+import torch
+from torch import Tensor
+
+from fastc3po_kernels._backend import Backend, resolve_backend
+from fastc3po_kernels._checks import check_tensors
+
+MAX_TRITON_OUTCOMES = 2**18
+
+# A float32's bits without its sign. Those of every NaN exceed those of infinity.
+MAGNITUDE_BITS = 0x7FFFFFFF
+INFINITY_BITS = 0x7F800000
+
+
+def rank_weights(outcomes: Tensor, table: Tensor, *, backend: Backend = "auto") -> Tensor:
+    """Give each outcome its rank's entry of `table`, scaled to mean 1: float32 [N], without grad.
+
+    Tied outcomes share the mean of their entries. NaNs tie with each other, below -inf.
+
+    Args:
+        outcomes: float32 [N]. Triton takes N up to `MAX_TRITON_OUTCOMES`.
+        table: float32 [N], where `table[i]` is for the i-th worst outcome. It must be finite with
+            a positive sum, which is not checked, because that would wait for the device.
+        backend: see `resolve_backend`.
+    """
+    check_tensors(("N",), outcomes=(outcomes, torch.float32), table=(table, torch.float32))
+    if resolve_backend(backend, outcomes.device) == "triton":
+        raise NotImplementedError("rank_weights has no Triton kernel yet; use backend='torch'")
+    return _rank_weights_torch(outcomes, table)
+
+
+@torch.no_grad()
+def _rank_weights_torch(outcomes: Tensor, table: Tensor) -> Tensor:
+    keys = _ordering_keys(outcomes)
+    ordered, order = keys.sort()
+    first_rank = torch.searchsorted(ordered, ordered)
+    tied = torch.searchsorted(ordered, ordered, right=True) - first_rank
+    # Each tie is summed apart, in float64. Differences of a running sum would blur small entries.
+    entries = table.double()
+    sums = torch.zeros_like(entries).index_add(0, first_rank, entries)
+    weights = (sums[first_rank] / (tied * entries.mean())).float()
+    return torch.empty_like(weights).scatter(0, order, weights)
+
+
+def _ordering_keys(outcomes: Tensor) -> Tensor:
+    """Map float32 [N] to int32 [N] of the same order, with NaN lowest and -0.0 equal to 0.0."""
+    bits = outcomes.view(torch.int32)
+    magnitude = bits & MAGNITUDE_BITS
+    signed = torch.where(bits < 0, -magnitude, magnitude)
+    return torch.where(magnitude > INFINITY_BITS, -MAGNITUDE_BITS, signed)
