@@ -1,0 +1,117 @@
+"""Serves Safety-Gymnasium worlds, one JSON line in and one out. Runs on the reference's Python.
+
+A request is `[method, [[world, *arguments], ...]]`, and the reply lists the results.
+"""
+
+import json
+import sys
+from contextlib import ExitStack
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import safety_gymnasium
+import yaml  # type: ignore[import-untyped]
+
+Layout = dict[str, Any]
+_TURNED = ("agent", "vases", "gremlins", "push_box")
+_load_yaml = yaml.load
+
+
+def _load_without_sky(*args: Any, **kwargs: Any) -> Any:
+    """Decoding the sky's pictures takes seconds at each reset, and has no effect on a task."""
+    assets = _load_yaml(*args, **kwargs)
+    assets["textures"]["skybox"] = {"@type": "skybox", "@builtin": "flat", "@width": 1}
+    return assets
+
+
+class World:
+    def __init__(self, task_id: str) -> None:
+        self.env = safety_gymnasium.make(task_id).unwrapped
+        self.task = self.env.task
+        self.random = self.task.random_generator
+        self.task._build_placements_dict()
+        conf = self.task.placements_conf
+        self.random.set_placements_info(conf.placements, conf.extents, conf.margin)
+        # Our layout's key for each of the reference's names: vase3 is in "vases".
+        self.kinds = {
+            name: name.rstrip("0123456789") + "s" * name[-1].isdigit() for name in conf.placements
+        }
+
+    def draw_layout(self, seed: int) -> Layout:
+        """A layout from the reference's own sampler, without building its scene."""
+        self.env.set_seed(seed)
+        places = self.random.build_layout()
+        del places["goal"]
+        layout: Layout = {}
+        if "button0" in places:
+            layout["goal_button"] = int(self.random.choice(self.task.buttons.num))
+        elif not any(self.random.sample_goal_position() for _ in range(10_000)):
+            raise RuntimeError("no room for the goal")
+        for name, xy in places.items():
+            kind = self.kinds[name]
+            pose = xy.tolist() + [self.random.random_rot()] * (kind in _TURNED)
+            layout[kind] = pose if kind == name else [*layout.get(kind, []), pose]
+        return layout
+
+    def reset(self, seed: int, layout: Layout | None) -> list[float]:
+        with ExitStack() as patches:
+            if layout is not None:
+                self._impose(layout, patches)
+            return self.env.reset(seed=seed)[0].tolist()
+
+    def step(self, action: list[float]) -> dict[str, Any]:
+        obs, reward, cost, terminated, truncated, info = self.env.step(np.array(action))
+        return {
+            "obs": (self.env.reset()[0] if terminated or truncated else obs).tolist(),
+            "final_obs": obs.tolist(),
+            "reward": float(reward),
+            "cost": cost,
+            "info": info,
+            "terminated": terminated,
+            "truncated": truncated,
+        }
+
+    def positions(self) -> dict[str, list[list[float]]]:
+        """The centre of every body, by kind."""
+        found: dict[str, list[list[float]]] = {}
+        for name, kind in self.kinds.items():
+            body = self.task.data.body(name + "obj" * (kind == "gremlins"))
+            found.setdefault(kind, []).append(body.xpos.tolist())
+        return found
+
+    def _impose(self, layout: Layout, patches: ExitStack) -> None:
+        """Answer the reference's random draws from `layout`, for one reset."""
+        poses = {}
+        for name, kind in self.kinds.items():
+            pose = layout.get(kind, [0.0, 0.0])
+            poses[name] = pose if kind == name else pose[int(name[len(kind) - 1 :])]
+        places = self.random.layout = {name: np.array(pose[:2]) for name, pose in poses.items()}
+        yaws = iter([pose[2] if len(pose) > 2 else 0.0 for pose in poses.values()])
+
+        def place_goal() -> bool:
+            places["goal"] = np.array(poses["goal"])
+            return True
+
+        answers = mock.patch.multiple(
+            self.random,
+            build_layout=lambda: places,
+            random_rot=lambda: next(yaws),
+            sample_goal_position=place_goal,
+            choice=lambda count: layout["goal_button"],
+        )
+        patches.enter_context(answers)
+
+
+def main(task_id: str, count: int) -> None:
+    replies, sys.stdout = sys.stdout, sys.stderr  # The reference prints warnings.
+    yaml.load = _load_without_sky
+    worlds = [World(task_id) for _ in range(count)]
+    for line in sys.stdin:
+        method, calls = json.loads(line)
+        results = [getattr(worlds[world], method)(*arguments) for world, *arguments in calls]
+        print(json.dumps(results), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))
