@@ -46,7 +46,9 @@ def gae(
 
     arguments = (rewards, values, next_values, terminated, truncated, float(gamma), float(lam))
     if resolve_backend(backend, rewards.device) == "triton":
-        raise NotImplementedError("gae has no Triton kernel yet; use backend='torch'")
+        from fastc3po_kernels._gae_triton import gae_triton
+
+        return gae_triton(*arguments)
     return _gae_torch(*arguments)
 
 

@@ -26,7 +26,9 @@ def rank_weights(outcomes: Tensor, table: Tensor, *, backend: Backend = "auto") 
     """
     check_tensors(("N",), outcomes=(outcomes, torch.float32), table=(table, torch.float32))
     if resolve_backend(backend, outcomes.device) == "triton":
-        raise NotImplementedError("rank_weights has no Triton kernel yet; use backend='torch'")
+        from fastc3po_kernels._rank_weights_triton import rank_weights_triton
+
+        return rank_weights_triton(outcomes, table)
     return _rank_weights_torch(outcomes, table)
 
 

@@ -1,0 +1,31 @@
+"""The interpreter accepts code that the compiler refuses, so compile every kernel too."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("triton")
+
+PORTABLE_SHARED_BYTES = 48 * 1024  # what every CUDA device gives a program
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+def test_kernels_compile(capability):
+    script = Path(__file__).with_name("compile_kernels.py")
+    environment = os.environ | {"TRITON_INTERPRET": "0"}
+    output = subprocess.check_output([sys.executable, script, str(capability)], env=environment)
+    launches = json.loads(output)
+
+    assert [launch["name"] for launch in launches] == [
+        *["_gae_kernel"] * 2,
+        *["_weigh_by_all_pairs"] * 2,
+        *["_sort_runs", "_weigh_by_search"],
+    ]
+    for launch in launches:
+        assert launch["target"] == f"sm_{capability}"
+        assert launch["is_binary"]
+        assert launch["shared_bytes"] <= PORTABLE_SHARED_BYTES
