@@ -1,0 +1,34 @@
+"""Risk-sensitive reinforcement learning on batched Safety Gym clones."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fastc3po import risk
+from fastc3po.errors import InputError, TrainingError
+
+if TYPE_CHECKING:
+    from fastc3po.evaluation import Evaluation
+    from fastc3po.policy import Policy
+    from fastc3po.run import Run, load
+    from fastc3po.training import train
+
+__all__ = ["Evaluation", "InputError", "Policy", "Run", "TrainingError", "load", "risk", "train"]
+
+# These import Torch, which `fastc3po --help` must not wait for.
+_LAZY = {
+    "Evaluation": "evaluation",
+    "Policy": "policy",
+    "Run": "run",
+    "load": "run",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,36 @@
+"""The command line. Torch and JAX are imported only by the commands that need them."""
+
+import sys
+from collections.abc import Sequence
+
+import tyro
+
+import fastc3po
+from fastc3po.cli import runs, studies
+from fastc3po.errors import InputError, TrainingError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 2 for a mistake, 1 for a failure, 130 for Ctrl-C."""
+    command = tyro.extras.subcommand_cli_from_dict(
+        runs.COMMANDS | studies.COMMANDS,
+        prog="fastc3po",
+        description=fastc3po.__doc__,
+        args=arguments,
+        config=(tyro.conf.FlagCreatePairsOff,),
+    )
+    from fastc3po_envs import TaskError
+
+    try:
+        return command()
+    except (InputError, TaskError) as error:
+        return _fail(str(error), 2)
+    except (TrainingError, OSError) as error:
+        return _fail(str(error), 1)
+    except KeyboardInterrupt:
+        return _fail("Interrupted.", 130)
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"fastc3po: {message}", file=sys.stderr)
+    return status

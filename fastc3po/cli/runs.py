@@ -1,0 +1,106 @@
+"""The commands that act on one run."""
+
+import json
+import shlex
+from dataclasses import dataclass, field, fields, make_dataclass
+from typing import Annotated, Any
+
+import tyro
+
+import fastc3po
+from fastc3po.cli.options import RunArgument, option
+from fastc3po.settings import Settings
+
+
+@dataclass
+class _TrainPaths:
+    task: Annotated[tyro.conf.Positional[str | None], option("TASK")] = None
+    """A name such as PointGoal1 or SafetyCarButton2-v0, or a task file. --config may give it."""
+    out: Annotated[str | None, option("RUN")] = None
+    """The new run folder. (default: under runs/, by task, seed and time)"""
+    config: Annotated[str | None, option("FILE.toml")] = None
+    """Settings to start from, such as another run's config.toml. Flags override them."""
+
+    def __call__(self) -> int:
+        run = fastc3po.train(**vars(self))
+        print(f"Saved. Evaluate it with: fastc3po eval {shlex.quote(str(run.path))}")
+        return 0
+
+
+_Train = make_dataclass(
+    "_Train",
+    [
+        (
+            setting.name,
+            Annotated[str | None, option(setting.name.upper(), setting.metadata["help"])],
+            field(default=None),
+        )
+        for setting in fields(Settings)
+    ],
+    bases=(_TrainPaths,),
+    namespace={"__doc__": "Train a policy, and store it in a run folder."},
+)
+
+
+@dataclass
+class _Eval:
+    """Play whole episodes with a run's policy, and report return, cost and outcome."""
+
+    run: RunArgument
+    """The run folder."""
+    episodes: Annotated[str, tyro.conf.arg(metavar="N")] = "1000"
+    """How many episodes."""
+    engine: Annotated[str | None, option("ENGINE")] = None
+    """One of ours, or safety-gymnasium for the reference. (default: the run's)"""
+    task: Annotated[str | None, option("OTHER")] = None
+    """Another task with the same robot and lidars. (default: the run's)"""
+    sample: bool = False
+    """Sample actions as training does, in place of taking their mean."""
+    untrained: bool = False
+    """Use the networks as they were before training."""
+    seed: Annotated[str, tyro.conf.arg(metavar="SEED")] = "0"
+    """One seed gives every run the same layouts."""
+    device: Annotated[str, tyro.conf.arg(metavar="DEVICE")] = "auto"
+    """auto, cpu or cuda."""
+    json: bool = False
+    """Print one JSON object in place of the table."""
+    episodes_out: Annotated[str | None, option("FILE.csv")] = None
+    """Also write a row for each episode."""
+
+    def __call__(self) -> int:
+        options = {name: value for name, value in vars(self).items() if name not in ("run", "json")}
+        evaluation = fastc3po.Run(self.run).evaluate(**options)
+        print(json.dumps(evaluation.summary) if self.json else evaluation)
+        return 0
+
+
+@dataclass
+class _Export:
+    """Write a run's deterministic policy as an ONNX model."""
+
+    run: RunArgument
+    """The run folder."""
+    out: Annotated[str, tyro.conf.arg(metavar="FILE.onnx")]
+    """The model: raw float32 obs [N, D] in, action [N, A] out."""
+
+    def __call__(self) -> int:
+        fastc3po.Run(self.run).export(self.out)
+        print(f"Wrote {self.out}")
+        return 0
+
+
+@dataclass
+class _Doctor:
+    """Check the installation, and say which device and kernels training would use."""
+
+    def __call__(self) -> int:
+        from fastc3po.doctor import diagnose
+
+        healthy = True
+        for subject, finding, works in diagnose():
+            print(f"{subject:<12}{finding}")
+            healthy &= works
+        return 0 if healthy else 1
+
+
+COMMANDS: dict[str, Any] = {"train": _Train, "eval": _Eval, "export": _Export, "doctor": _Doctor}

@@ -1,0 +1,51 @@
+"""Progress on standard error: a live line in a terminal, and a line now and then in a log."""
+
+import time
+from datetime import timedelta
+from typing import Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+_LOG_INTERVAL_SECONDS = 10
+
+
+class Progress:
+    def __init__(self, total_steps: int, shown: bool) -> None:
+        self._total = total_steps
+        self._console = Console(stderr=True, quiet=not shown, markup=False, highlight=False)
+        self._live = Live(
+            console=self._console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
+        )
+        self._origin: tuple[int, float] | None = None
+        self._printed = -float("inf")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._live.stop()
+
+    def say(self, text: str) -> None:
+        self._console.print(Text(text), soft_wrap=True)
+
+    def update(self, step: int, figures: str = "") -> None:
+        now = time.monotonic()
+        parts = [f"{step / self._total:4.0%}", f"{step:,} steps"]
+        if self._origin is None:
+            self._origin = step, now  # the speed leaves out compilation, which came before
+        elif now > self._origin[1]:
+            speed = (step - self._origin[0]) / (now - self._origin[1])
+            left = timedelta(seconds=round((self._total - step) / speed))
+            parts += [f"{speed:,.0f} steps/s", f"{left} left"]
+        line = "  ".join([*parts, figures]).rstrip()
+        live = self._console.is_interactive
+        if now - self._printed < (0.1 if live else _LOG_INTERVAL_SECONDS) and step < self._total:
+            return
+        self._printed = now
+        if live:
+            self._live.start()
+            self._live.update(Text(line), refresh=True)
+        else:
+            self.say(line)

@@ -1,0 +1,74 @@
+"""Checked readers for values, shared by flags, config files and Python arguments."""
+
+import re
+from collections.abc import Callable, Sequence
+from decimal import Decimal, DecimalException
+from typing import Any
+
+from fastc3po import risk
+from fastc3po.errors import InputError
+
+# Takes the name to blame and the value as given.
+Reader = Callable[[str, Any], Any]
+
+_SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
+
+
+def whole(low: int, high: int) -> Reader:
+    """A whole number, which may be written as 10M, 1e7 or 10_000_000."""
+
+    def read(name: str, value: Any) -> int:
+        text = str(value).strip().lower()
+        scale = _SUFFIXES.get(text[-1:], 1)
+        try:
+            number = Decimal(text if scale == 1 else text[:-1]) * scale
+            if low <= number <= high and number == int(number):
+                return int(number)
+        except DecimalException:
+            pass
+        forms = " Large numbers may be written as 10M, 1e7 or 10_000_000." if high > 2**32 else ""
+        raise InputError(
+            f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}.{forms}"
+        )
+
+    return read
+
+
+def real(low: float, high: float, *, above: bool = False) -> Reader:
+    """A number in [low, high], or in (low, high] with `above`."""
+
+    def read(name: str, value: Any) -> float:
+        try:
+            number = float(str(value))
+            if low <= number <= high and not (above and number == low):
+                return number
+        except ValueError:
+            pass
+        span = f"above {low:g} and at most {high:g}" if above else f"from {low:g} to {high:g}"
+        raise InputError(f"{name} must be a number {span}, not {value!r}.")
+
+    return read
+
+
+def choice(options: Sequence[str]) -> Reader:
+    """One of `options`, in any letter case."""
+
+    def read(name: str, value: Any) -> str:
+        text = str(value).strip().lower()
+        if text not in options:
+            raise InputError(f"Unknown {name} {value!r}. Choose from: {', '.join(options)}.")
+        return text
+
+    return read
+
+
+def profile(name: str, value: Any) -> risk.Profile:
+    # Going through the text also proves that config.toml can hold the profile.
+    return risk.parse(str(value))
+
+
+def layer_widths(name: str, value: Any) -> tuple[int, ...]:
+    widths = value if isinstance(value, list | tuple) else re.split("[,x]", str(value))
+    if not 1 <= len(widths) <= 8:
+        raise InputError(f"{name} must list 1 to 8 layer widths, such as 128,128, not {value!r}.")
+    return tuple(whole(1, 4096)(f"Each width in {name}", width) for width in widths)
