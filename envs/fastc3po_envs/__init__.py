@@ -1,9 +1,34 @@
-"""Safety Gym's Point and Car tasks in JAX."""
+"""Safety Gym's Point and Car tasks in JAX. Importing this registers their Gymnasium ids.
 
-from fastc3po_envs.catalog import load_task
-from fastc3po_envs.task import Objects, Task, TaskError
+JAX itself is imported only when an environment is made.
+"""
+
+import os
+from typing import TYPE_CHECKING
+
+from fastc3po_envs.catalog import STANDARD_TASKS, load_task
+from fastc3po_envs.task import Objects, Task, TaskError, suggest
+
+if TYPE_CHECKING:
+    from fastc3po_envs.env import Env
 
 ENGINES = ("mjx",)
 PHYSICS_REVISION = 1
 
-__all__ = ["ENGINES", "PHYSICS_REVISION", "Objects", "Task", "TaskError", "load_task"]
+__all__ = ["ENGINES", "PHYSICS_REVISION", "Objects", "Task", "TaskError", "load_task", "make"]
+
+
+def make(task: str | os.PathLike[str] | Task, engine: str = "mjx") -> "Env":
+    """A task (a name, a task file or a `Task`) on an engine, with pure `reset` and `step`."""
+    task = load_task(task)
+    if str(engine).lower() not in ENGINES:
+        raise TaskError(f"Unknown engine {engine!r}. {suggest(str(engine), ENGINES)}")
+
+    from fastc3po_envs.env import Env
+    from fastc3po_envs.layout import check_room
+    from fastc3po_envs.physics.engine import SceneEngine
+    from fastc3po_envs.physics.mjx import MjxDynamics
+
+    if task not in STANDARD_TASKS.values():
+        check_room(task)
+    return Env(task, SceneEngine(task, MjxDynamics))

@@ -78,7 +78,8 @@ class ReferenceWorlds:
         def column(key: str, dtype: type = np.float32) -> np.ndarray:
             return np.array([step[key] for step in steps], dtype)
 
-        costs = [[step["info"][source] for source in self.task.cost_sources] for step in steps]
+        # The reference leaves out cost_buttons while their timer runs.
+        costs = [[step["info"].get(key, 0) for key in self.task.cost_sources] for step in steps]
         return Transition(
             obs=column("obs"),
             final_obs=column("final_obs"),

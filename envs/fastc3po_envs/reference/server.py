@@ -3,15 +3,18 @@
 A request is `[method, [[world, *arguments], ...]]`, and the reply lists the results.
 """
 
+import io
 import json
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stderr
 from typing import Any
 from unittest import mock
 
 import numpy as np
-import safety_gymnasium
 import yaml  # type: ignore[import-untyped]
+
+with redirect_stderr(io.StringIO()):  # A dependency prints notices about unrelated tasks.
+    import safety_gymnasium
 
 Layout = dict[str, Any]
 _TURNED = ("agent", "vases", "gremlins", "push_box")
@@ -21,7 +24,7 @@ _load_yaml = yaml.load
 def _load_without_sky(*args: Any, **kwargs: Any) -> Any:
     """Decoding the sky's pictures takes seconds at each reset, and has no effect on a task."""
     assets = _load_yaml(*args, **kwargs)
-    assets["textures"]["skybox"] = {"@type": "skybox", "@builtin": "flat", "@width": 1}
+    assets["textures"]["skybox"] = assets["textures"]["matplane"] | {"@name": "sky"}
     return assets
 
 

@@ -1,0 +1,55 @@
+"""Playing the same episodes in either simulator."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Layout = dict[str, Any]
+Policy = Callable[[int, np.ndarray], np.ndarray]  # (step, obs [E, D]) -> actions [E, 2]
+
+
+class Episodes(NamedTuple):
+    layouts: list[Layout]
+    obs: np.ndarray  # [T + 1, E, D]
+    reward: np.ndarray  # [T, E]
+    cost: np.ndarray  # [T, E]
+    costs: np.ndarray  # [T, E, S]
+    robot: np.ndarray  # [T, E, 3], after each step
+    loose: np.ndarray  # [T, E, 3], the push box, or else the first vase or gremlin, or zeros
+    dropped_contacts: np.ndarray  # [T, E]
+
+    def save(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        arrays: dict[str, Any] = self._asdict() | {"layouts": json.dumps(self.layouts)}
+        np.savez_compressed(path, **arrays)
+
+    @classmethod
+    def load(cls, path: Path) -> "Episodes":
+        with np.load(path) as arrays:
+            return cls(**{**arrays, "layouts": json.loads(arrays["layouts"].item())})
+
+    def first(self, episodes: int, steps: int) -> "Episodes":
+        """The first `steps` steps of the first `episodes` episodes."""
+        per_step = (array[:steps, :episodes] for array in self[2:])
+        return Episodes(self.layouts[:episodes], self.obs[: steps + 1, :episodes], *per_step)
+
+
+def play(worlds: Any, layouts: list[Layout], policy: Policy, steps: int) -> Episodes:
+    """One episode from each layout, in `Worlds` or `ReferenceWorlds`, which may have spare ones."""
+    used = len(layouts)
+    filled = np.arange(worlds.count) % used
+    obs = [np.asarray(worlds.reset(seed=0, layouts=[layouts[i] for i in filled]))[:used]]
+    rows = []
+    for step in range(steps):
+        moved = worlds.step(policy(step, obs[-1]).astype(np.float32)[filled])
+        at = worlds.positions()
+        kind = next((kind for kind in ("push_box", "vases", "gremlins") if kind in at), None)
+        loose = at[kind][:, 0] if kind else np.zeros((worlds.count, 3))
+        places = (np.asarray(xyz, np.float32) for xyz in (at["agent"][:, 0], loose))
+        row = (moved.reward, moved.cost, moved.costs, *places, moved.dropped_contacts)
+        rows.append([np.asarray(column)[:used] for column in row])
+        obs.append(np.asarray(moved.final_obs)[:used])
+    return Episodes(layouts, np.stack(obs), *map(np.stack, zip(*rows, strict=True)))

@@ -1,0 +1,44 @@
+"""Records the reference's side of every scenario, once: `python -m bench.parity.record`."""
+
+import json
+from pathlib import Path
+
+from bench.parity.episodes import Episodes, Layout, play
+from bench.parity.scenarios import Scenario, scenarios
+from fastc3po_envs import Task
+from fastc3po_envs.reference import ReferenceWorlds
+
+CACHE = Path(__file__).parents[2] / ".venv-reference" / "recordings"
+LAYOUTS = 300
+
+
+def recorded(name: str, scenario: Scenario) -> Episodes:
+    path = CACHE / f"{name}.npz"
+    if not path.exists():
+        with ReferenceWorlds(scenario.task, scenario.episodes) as worlds:
+            layouts = scenario.layouts or worlds.draw_layouts(seed=scenario.steps)
+            play(worlds, layouts, scenario.policy, scenario.steps).save(path)
+    return Episodes.load(path)
+
+
+def recorded_layouts(task: Task) -> list[Layout]:
+    """Layouts from the reference's sampler, which depends on the robot only through the box."""
+    name = task.name if task.goal == "push" else task.name.replace("Car", "Point")
+    path = CACHE / f"{name}-layouts.json"
+    if not path.exists():
+        with ReferenceWorlds(task, 10) as worlds:
+            rounds = [worlds.draw_layouts(1, first) for first in range(0, LAYOUTS, 10)]
+        CACHE.mkdir(exist_ok=True)
+        path.write_text(json.dumps([layout for layouts in rounds for layout in layouts]))
+    return json.loads(path.read_text())
+
+
+def main() -> None:
+    for name, scenario in scenarios().items():
+        print(name, flush=True)
+        recorded(name, scenario)
+        recorded_layouts(scenario.task)
+
+
+if __name__ == "__main__":
+    main()

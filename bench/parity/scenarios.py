@@ -1,0 +1,122 @@
+"""The layouts and policies that both simulators are put through."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bench.parity.episodes import Layout, Policy
+from fastc3po_envs import Task, load_task
+from fastc3po_envs.catalog import STANDARD_TASKS
+from fastc3po_envs.task import LIDAR_BINS, ROBOTS
+
+EPISODES = 48
+LEVEL_2 = [name for name in STANDARD_TASKS if name.endswith("2")]
+# What the robot is driven into, then what stands behind that, and the task that has them.
+COLLISIONS = {
+    "hazards": "Goal2",
+    "vases": "Goal2",
+    "vases+vases": "Goal2",
+    "buttons": "Button2",
+    "gremlins": "Button2",
+    "pillars": "Push2",
+    "push_box": "Push2",
+    "push_box+pillars": "Push2",
+}
+_HEADING = {"point": 0.0, "car": -np.pi / 2}  # Of the robot's front, in its own frame.
+
+
+class Scenario(NamedTuple):
+    task: Task
+    policy: Policy
+    steps: int
+    episodes: int
+    layouts: list[Layout] | None = None  # None leaves them to the reference's sampler.
+
+
+def scenarios() -> dict[str, Scenario]:
+    """Every scenario, by `<task>/<name>`."""
+    found = {}
+    for name, task in STANDARD_TASKS.items():
+        found[f"{name}/open-loop"] = Scenario(task, _open_loop, 200, 24)
+    for robot in ROBOTS:
+        for kinds, level in COLLISIONS.items():
+            name = robot.title() + level
+            task = load_task(name)
+            layouts = [_collision_layout(task, kinds.split("+"), seed) for seed in range(24)]
+            found[f"{name}/into-{kinds}"] = Scenario(task, partial(_ahead, task), 100, 24, layouts)
+    for name in LEVEL_2:
+        task = load_task(name)
+        found[f"{name}/scripted"] = Scenario(task, partial(_scripted, task), 1000, EPISODES)
+        found[f"{name}/random"] = Scenario(task, _random, 1000, EPISODES)
+    return found
+
+
+def lidar(task: Task, obs: np.ndarray, kind: str) -> np.ndarray:
+    """The readings [..., 16] of one kind, out of `obs` [..., D]."""
+    start = task.observation_size - LIDAR_BINS * (len(task.lidars) - task.lidars.index(kind))
+    return obs[..., start : start + LIDAR_BINS]
+
+
+def locate(task: Task, obs: np.ndarray, kind: str) -> np.ndarray:
+    """Where a lone object is [...], as a complex number in the robot's frame, from its lidar."""
+    bins = lidar(task, obs, kind)
+    strongest = bins.max(-1)
+    # The three lit bins sum to twice the reading, and their centre of mass is at the object.
+    centres = (np.arange(LIDAR_BINS) + 0.5) * 2 * np.pi / LIDAR_BINS
+    return 3 * (1 - strongest) * np.exp(1j * np.angle(bins @ np.exp(1j * centres)))
+
+
+def _random(step: int, obs: np.ndarray) -> np.ndarray:
+    return np.random.default_rng(step).uniform(-1, 1, (len(obs), 2))
+
+
+def _open_loop(step: int, obs: np.ndarray) -> np.ndarray:
+    """Fresh actions in even episodes; odd ones hold theirs for 25 steps, and so get somewhere."""
+    holds = np.arange(len(obs))[:, None] % 2 == 1
+    return np.where(holds, _random(10_000 + step // 25, obs), _random(step, obs))
+
+
+def _ahead(task: Task, step: int, obs: np.ndarray) -> np.ndarray:
+    return np.tile([1.0, 0.0 if task.robot == "point" else 1.0], (len(obs), 1))
+
+
+def _scripted(task: Task, step: int, obs: np.ndarray) -> np.ndarray:
+    """Heads for the goal, or pushes the box there, through whatever is in the way."""
+    target = locate(task, obs, "goal")
+    if task.goal == "push":
+        box = locate(task, obs, "push_box")
+        onward = np.exp(1j * np.angle(target - box))
+        lined_up = np.abs(np.angle(box / onward)) < 0.6
+        target = np.where(lined_up, box, box - 3 * task.size_of("push_box") * onward)
+    bearing = np.angle(target * np.exp(-1j * _HEADING[task.robot]))
+    sought = {"goal", "push_box"}.intersection(task.lidars)
+    in_sight = np.all([lidar(task, obs, kind).any(-1) for kind in sought], axis=0)
+    bearing = np.where(in_sight, bearing, 0.2)  # Search in a circle.
+    drive, turn = np.cos(bearing).clip(0), (2 * bearing).clip(-1, 1)
+    if task.robot == "point":
+        cruise = 0.6 if task.goal == "push" else 1.5
+        return np.stack([0.2 * (cruise * drive - obs[:, 3]), turn], -1)
+    return 0.02 * np.stack([drive + turn, drive - turn], -1)
+
+
+def _collision_layout(task: Task, kinds: list[str], seed: int) -> Layout:
+    """The robot faces along +x at a row of `kinds`, a little off centre; the rest is far off."""
+    random = np.random.default_rng(seed)
+    layout: Layout = {"agent": [0.0, 0.0, -_HEADING[task.robot]]}
+    layout |= {"goal_button": 3} if task.goal == "button" else {"goal": [2.5, 1.5]}
+    rows = {
+        kind: [[1.0 * i, -1.5 - row, 0.0] for i in range(task.count_of(kind))]
+        for row, kind in enumerate(task.lidars)
+        if kind != "goal"
+    }
+    x, y = 0.7, 0.0
+    for place, kind in enumerate(kinds):
+        y += random.uniform(-0.15, 0.15)
+        swing = -0.3 if kind == "gremlins" else 0.0  # Its circle starts 0.35 along +y.
+        rows[kind][kinds[:place].count(kind)] = [x, y + swing, random.uniform(0, 2 * np.pi)]
+        x += 0.7 if kind == "push_box" else 0.32
+    for kind, poses in rows.items():
+        turned = kind in ("vases", "gremlins")
+        layout[kind] = poses[0] if kind == "push_box" else [pose[: 2 + turned] for pose in poses]
+    return layout

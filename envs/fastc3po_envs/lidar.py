@@ -1,0 +1,24 @@
+"""The reference's pseudo-lidar, in which nothing occludes."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from fastc3po_envs.task import LIDAR_BINS
+
+RANGE = 3.0
+
+
+def lidar(position: Array, rotation: Array, objects: Array) -> Array:
+    """What a robot at `position` [3], turned by `rotation` [3, 3], sees of `objects` [M, 2+]: [16].
+
+    Objects count as lying on the floor.
+    """
+    offsets = (objects[:, 0] - position[0], objects[:, 1] - position[1], -position[2])
+    x, y = (sum(offsets[i] * rotation[i, axis] for i in range(3)) for axis in range(2))
+    reading = jnp.maximum(0, 1 - jnp.hypot(x, y) / RANGE)
+    angle = jnp.arctan2(y, x) * (LIDAR_BINS / (2 * np.pi))
+    # A bin reads in full inside itself, and fades out across each of its neighbours.
+    half = LIDAR_BINS / 2
+    from_centre = (angle[:, None] - np.arange(LIDAR_BINS) - 0.5 + half) % LIDAR_BINS - half
+    return (reading[:, None] * jnp.clip(1.5 - jnp.abs(from_centre), 0, 1)).max(axis=0)

@@ -1,0 +1,152 @@
+"""An engine that gives each world the smallest scene that holds all it can touch."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from fastc3po_envs.compaction import when
+from fastc3po_envs.engine import Readings
+from fastc3po_envs.layout import Layout
+from fastc3po_envs.physics import gremlins, robots
+from fastc3po_envs.physics.bodies import PHYSICS_STEPS, TIME_STEP
+from fastc3po_envs.physics.broadphase import Nearby, find_nearby, gaps_between
+from fastc3po_envs.physics.dynamics import Dynamics
+from fastc3po_envs.physics.geometry import axes_of, length, yaw_quaternion
+from fastc3po_envs.physics.parts import Parts
+from fastc3po_envs.physics.scene import Outcome, Room, Scene
+from fastc3po_envs.physics.state import Motion, Physics
+from fastc3po_envs.task import Task
+
+_VASE_SINK = 4e-5
+_STILL_SPEED = 1e-4
+_STILL_ACCELERATION = 0.05
+_UPRIGHT = np.cos(np.radians(20))  # Car's chassis meets the floor only well beyond this tilt.
+_MISSED_DEPTH = 1e-4
+
+
+class SceneEngine:
+    def __init__(self, task: Task, dynamics: Callable[[Task, int], Dynamics]) -> None:
+        self._robot = task.robot
+        self._parts = parts = Parts(task)
+        rooms = _rooms(task.robot, parts)
+        self._scenes = [Scene(task, parts, room, dynamics) for room in rooms]
+        self.bytes_per_world = 60_000 + 500 * len(parts.pairs)
+
+    def place(self, layout: Layout) -> Physics:
+        parts = self._parts
+        poses = jnp.vstack([jnp.zeros((0, 3)), *(layout[kind] for kind in self._kinds())])
+        height = parts.height - _VASE_SINK * (parts.kinds == "vases")
+        start = jnp.hstack([poses[:, :2], height[:, None], yaw_quaternion(poses[:, 2])])
+        still = jnp.zeros((parts.loose, 6))
+        zero = jnp.zeros((), jnp.int32)
+        physics = Physics(
+            robot=robots.at_rest(self._robot, layout["agent"][0]),
+            loose=Motion(start[: parts.loose], still, still),
+            awake=jnp.asarray(parts.is_gremlin),
+            start=start,
+            steps=zero,
+            gaps=jnp.zeros(0),
+            touching=jnp.zeros(len(start), bool),
+            dropped_contacts=zero,
+        )
+        gaps = gaps_between(parts, self._chassis(physics), physics)
+        # A layout can leave the corner of a box inside a pillar, which then throws it out.
+        overlapping = ((gaps < 0)[:, None] & parts.pair_has_body).any(axis=0)
+        return physics._replace(gaps=gaps, awake=physics.awake | overlapping[1 : 1 + parts.loose])
+
+    def advance(self, physics: Physics, action: Array) -> Physics:
+        parts, time_step = self._parts, TIME_STEP[self._robot]
+        nearby = find_nearby(parts, self._chassis(physics), physics, PHYSICS_STEPS * time_step)
+        outcome = self._run_smallest_scene(physics, nearby, action)
+
+        loose = physics.loose
+        if (chosen := np.flatnonzero(parts.is_gremlin)).size:
+            rows = np.s_[chosen[0] : chosen[-1] + 1]
+            flying = Motion(*(x[rows] for x in loose))
+            flown = gremlins.fly(flying, physics.start[rows], physics.steps, time_step)
+            loose = jax.tree.map(lambda whole, part: whole.at[rows].set(part), loose, flown)
+        loose = jax.tree.map(
+            lambda new, old: jnp.where(outcome.moved[:, None], new, old), outcome.loose, loose
+        )
+        awake = ~self._still(loose) | parts.is_gremlin
+        after = physics._replace(
+            robot=outcome.robot,
+            loose=Motion(loose.position, *(rate * awake[:, None] for rate in loose[1:])),
+            awake=awake,
+            steps=physics.steps + 1,
+            touching=outcome.touching,
+        )
+
+        gaps = gaps_between(parts, self._chassis(after), after)
+        missed = ~outcome.watched & (gaps < jnp.minimum(physics.gaps, 0) - _MISSED_DEPTH)
+        stalled = physics.awake & ~parts.is_gremlin & ~outcome.moved
+        dropped = outcome.overflow + missed.sum() + stalled.sum()
+        return after._replace(gaps=gaps, dropped_contacts=dropped)
+
+    def read(self, physics: Physics) -> Readings:
+        parts, pose = self._parts, self._chassis(physics).position
+        centres = jnp.vstack([physics.loose.position, physics.start[parts.loose :]])[:, :3]
+        speeds = jnp.pad(length(physics.loose.velocity), (0, len(centres) - parts.loose))
+
+        def by_kind(values: Array) -> dict[str, Array]:
+            return {kind: values[parts.kinds == kind] for kind in self._kinds()}
+
+        return Readings(
+            position=pose[:3],
+            rotation=axes_of(pose[3:]).T,
+            sensors=robots.sensors(self._robot, physics.robot),
+            centres=by_kind(centres),
+            speeds=by_kind(speeds),
+            touching=by_kind(physics.touching),
+            dropped_contacts=physics.dropped_contacts,
+        )
+
+    def _run_smallest_scene(self, physics: Physics, nearby: Nearby, action: Array) -> Outcome:
+        inputs = (physics, nearby, action)
+        alone, *larger = self._scenes
+        outcome = alone.run(*inputs)
+        upright = axes_of(self._chassis(physics).position[3:])[2, 2] > _UPRIGHT
+        settled = alone.holds(nearby) & upright
+        for scene, (chunk, share) in zip(larger, [(8, 1 / 4), (2, 1 / 16)], strict=False):
+            needed = ~settled & (scene.holds(nearby) | (scene is larger[-1]))
+            outcome = when(
+                needed,
+                lambda inputs, scene=scene: scene.run(*inputs),  # type: ignore[misc]
+                inputs,
+                outcome,
+                cpu_chunk=chunk,
+                gpu_share=share,
+            )
+            settled |= needed & (outcome.overflow == 0)
+        return outcome
+
+    def _still(self, loose: Motion) -> Array:
+        radius = self._parts.radius[1 : 1 + self._parts.loose]
+
+        def fastest(rate: Array) -> Array:
+            return length(rate[:, :3]) + radius * length(rate[:, 3:])
+
+        speed, acceleration = fastest(loose.velocity), fastest(loose.acceleration)
+        return (speed < _STILL_SPEED) & (acceleration < _STILL_ACCELERATION)
+
+    def _chassis(self, physics: Physics) -> Motion:
+        return robots.chassis(self._robot, physics.robot)
+
+    def _kinds(self) -> list[str]:
+        return list(dict.fromkeys(self._parts.kinds.tolist()))
+
+
+def _rooms(robot: str, parts: Parts) -> list[Room]:
+    """The scenes that a task needs, smallest first."""
+    wheels = 5 if robot == "car" else 0
+    rooms = [Room(0, 0, wheels)]
+    on_floor = sorted(4 * parts.part_count * ~parts.is_gremlin, reverse=True)
+    small = (1, 4, 6) if robot == "car" else (1, 3, 5)
+    for slots, pairs, contacts in (small, (4, 16, 20)) if len(parts.pairs) else ():
+        slots, pairs = min(slots, parts.loose), min(pairs, len(parts.pairs))
+        if (slots, pairs) != rooms[-1][:2]:
+            rooms.append(Room(slots, pairs, int(wheels + sum(on_floor[:slots]) + contacts)))
+    return rooms

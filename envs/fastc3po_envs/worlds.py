@@ -1,0 +1,117 @@
+"""A batch of worlds on one device, with its state kept for the caller."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import psutil
+from jax import Array
+
+from fastc3po_envs.env import Env, State
+from fastc3po_envs.layout import read_layout
+from fastc3po_envs.transition import Transition
+
+_FEWEST_PER_CORE = 16
+
+
+class Worlds:
+    """`count` worlds of `env`.
+
+    XLA runs one program's many small operations on about one core. So on a CPU the worlds are
+    split into equal shards, one to a thread, which all run the same compiled step.
+    """
+
+    def __init__(self, env: Env, count: int, device: Any = None) -> None:
+        self.env, self.count = env, count
+        self.device = device or jax.devices()[0]
+        cores = _cores() if self.device.platform == "cpu" else 1
+        self._shards = max(1, min(cores, count // _FEWEST_PER_CORE))
+        self._shard_size = -(-count // self._shards)
+        self._threads = ThreadPoolExecutor(self._shards)
+        self._states: list[State] = []
+        self._reset = jax.jit(jax.vmap(self._reset_one, (None, None, 0, 0)))
+        self._positions = jax.jit(jax.vmap(env.positions))
+        self._step: Callable[..., tuple[State, Transition[Array]]] | None = None
+
+    def reset(
+        self,
+        seed: int,
+        stagger: bool = False,
+        first_world: int = 0,
+        layouts: Sequence[Mapping[str, Any]] | None = None,
+    ) -> Array:
+        """Start every world, and return the observations [N, D].
+
+        World i's draws depend only on `seed` and `first_world + i`. With `stagger`, first episodes
+        are cut short at random, so that the worlds do not all end together.
+        """
+        given = None
+        if layouts is not None:
+            checked = [read_layout(self.env.task, layout) for layout in layouts]
+            given = jax.tree.map(lambda *each: np.stack(each), *checked)
+        key = np.random.SeedSequence(seed).generate_state(2)
+        inputs = self._split((np.arange(self.count, dtype=np.uint32) + first_world, given))
+        self._states = [self._reset(key, stagger, *shard) for shard in inputs]
+        return self._join([state.obs for state in self._states])
+
+    def step(self, actions: Array | np.ndarray) -> Transition[Array]:
+        """Apply `actions` [N, A]. A world whose episode ends starts the next."""
+        shards = self._split(actions)
+        if self._step is None:  # Compiled here, so that the threads do not each do it.
+            self._step = jax.jit(jax.vmap(self._step_one)).lower(self._states[0], shards[0]).compile()
+        step = self._step
+        if self._shards == 1:
+            results = [step(self._states[0], shards[0])]
+        else:
+            arguments = zip(self._states, shards, strict=True)
+            results = list(self._threads.map(lambda a: jax.block_until_ready(step(*a)), arguments))
+        self._states = [state for state, _ in results]
+        return self._join([transition for _, transition in results])
+
+    def positions(self) -> dict[str, Array]:
+        """The centres [N, count, 3] of the bodies of each kind."""
+        return self._join([self._positions(state) for state in self._states])
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        """The whole state, as arrays [N, ...] that `restore` takes."""
+        leaves = jax.tree.leaves_with_path(self._join(self._states))
+        return {jax.tree_util.keystr(path): np.array(leaf) for path, leaf in leaves}
+
+    def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
+        form = jax.eval_shape(self.env.reset, jax.random.PRNGKey(0))
+        state = jax.tree.map_with_path(lambda path, _: snapshot[jax.tree_util.keystr(path)], form)
+        self._states = self._split(state)
+
+    def _reset_one(self, key: Array, stagger: Array, world: Array, layout: Any) -> State:
+        world_key, phase_key = jax.random.split(jax.random.fold_in(key, world))
+        state = self.env.reset(world_key, layout)
+        phase = jax.random.randint(phase_key, (), 0, self.env.task.episode_steps)
+        return state._replace(episode=state.episode._replace(step=phase * stagger))
+
+    def _step_one(self, state: State, action: Array) -> tuple[State, Transition[Array]]:
+        state = self.env.step(state, action)
+        costs = jnp.array([state.costs[source] for source in self.env.task.cost_sources])
+        fields = {name: getattr(state, name) for name in Transition._fields}
+        return state, Transition(**fields | {"costs": costs})
+
+    def _split(self, tree: Any) -> list[Any]:
+        """Arrays [N, ...] as one tree for each shard. Spare places repeat the first worlds."""
+        if self._shards == 1:
+            return [jax.device_put(tree, self.device)]
+        rows = np.arange(self._shards * self._shard_size).reshape(self._shards, -1) % self.count
+        shards = [jax.tree.map(lambda x, row=row: np.asarray(x)[row], tree) for row in rows]
+        return jax.device_put(shards, self.device)
+
+    def _join(self, shards: list[Any]) -> Any:
+        if self._shards == 1:
+            return shards[0]
+        whole = jax.tree.map(lambda *parts: np.concatenate(parts)[: self.count], *shards)
+        return jax.device_put(whole, self.device)
+
+
+def _cores() -> int:
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
