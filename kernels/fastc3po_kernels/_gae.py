@@ -63,11 +63,15 @@ def _gae_torch(
     lam: float,
 ) -> tuple[Tensor, Tensor]:
     # Select rather than multiply by a mask: 0 × NaN would leak into the episode before.
-    errors = rewards + gamma * torch.where(terminated, 0.0, next_values) - values
-    ended = terminated | truncated
-    backwards = [errors[-1]]
-    for step in reversed(range(len(errors) - 1)):
-        later = torch.where(ended[step], 0.0, backwards[-1])
-        backwards.append(torch.add(errors[step], later, alpha=gamma * lam))
-    advantages = torch.stack(backwards[::-1])
-    return advantages, advantages + values
+    advantages = rewards + gamma * torch.where(terminated, 0.0, next_values) - values
+    ended = (terminated | truncated)[:-1]
+    # Each step holds the errors of `span` steps, and `ended` [T - span, N] says whether an episode
+    # ends among them. Doubling the span takes log T rounds, where a plain recursion takes T.
+    span = 1
+    while span < len(rewards):
+        later = torch.where(ended, 0.0, advantages[span:])
+        advantages[:-span].add_(later, alpha=(gamma * lam) ** span)
+        ended = ended[:-span] | ended[span:]
+        span *= 2
+    # Strided inputs would otherwise pass their layout on, where the kernel's is always dense.
+    return advantages.contiguous(), (advantages + values).contiguous()

@@ -7,6 +7,7 @@ from torch import Tensor
 
 _TILE_STEPS = 128
 _TILE_WORLDS = 32  # one 128-byte line of float32, and a program per SM at 4,096 worlds
+_ELEMENTS_PER_WARP = 512  # a thread loads 16 flags at once, so more warps would repeat work
 
 
 def gae_triton(
@@ -22,6 +23,7 @@ def gae_triton(
     steps, worlds = rewards.shape
     advantages = rewards.new_empty(steps, worlds)
     returns = rewards.new_empty(steps, worlds)
+    tile_steps = min(_TILE_STEPS, triton.next_power_of_2(steps))
     tile_worlds = min(_TILE_WORLDS, triton.next_power_of_2(worlds))
     # Triton launches on the current device, whichever one holds the tensors.
     with torch.cuda.device_of(rewards):
@@ -37,14 +39,15 @@ def gae_triton(
             worlds,
             gamma,
             gamma * lam,
-            TILE_STEPS=min(_TILE_STEPS, triton.next_power_of_2(steps)),
+            TILE_STEPS=tile_steps,
             TILE_WORLDS=tile_worlds,
-            num_warps=8,
+            num_warps=triton.cdiv(tile_steps * tile_worlds, _ELEMENTS_PER_WARP),
+            enable_fp_fusion=False,  # round as the interpreter does, whatever Triton's default
         )
     return advantages, returns
 
 
-# Triton would turn `steps` = 1 into a constant, which the loop could not count down.
+# `steps` only bounds the loop, so compiling again for special values of it would gain nothing.
 @triton.jit(do_not_specialize=["steps"])
 def _gae_kernel(
     rewards: tl.tensor,

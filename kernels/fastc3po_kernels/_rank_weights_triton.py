@@ -14,7 +14,8 @@ from fastc3po_kernels._rank_weights import INFINITY_BITS, MAGNITUDE_BITS, MAX_TR
 _MAX_ALL_PAIRS = 4096  # comparing all pairs is quadratic, but up to here it saves a launch
 _PAIRS_PER_PROGRAM = 2**16
 _SEARCHES_PER_PROGRAM = 2**12
-_WARPS = 8
+# Without fused multiply-adds a GPU rounds as the interpreter does, whatever Triton's default.
+_OPTIONS = {"num_warps": 8, "enable_fp_fusion": False}
 
 _RUN_BITS = tl.constexpr(10)
 _RUN = tl.constexpr(2**_RUN_BITS.value)
@@ -50,7 +51,7 @@ def _launch_all_pairs(outcomes: Tensor, table: Tensor, weights: Tensor) -> None:
         *(outcomes, outcomes.stride(0), table, table.stride(0), weights, count),
         BLOCK=block,
         PADDED=padded,
-        num_warps=_WARPS,
+        **_OPTIONS,
     )
 
 
@@ -64,7 +65,7 @@ def _launch_sorted_runs(outcomes: Tensor, table: Tensor, weights: Tensor) -> Non
     _sort_runs[(runs, _RUN.value // block)](
         *(outcomes, outcomes.stride(0), table, table.stride(0), run_keys, origins, run_sums, count),
         BLOCK=block,
-        num_warps=_WARPS,
+        **_OPTIONS,
     )
     padded_runs = triton.next_power_of_2(runs)
     block = min(_SEARCHES_PER_PROGRAM // padded_runs, 128)
@@ -72,7 +73,7 @@ def _launch_sorted_runs(outcomes: Tensor, table: Tensor, weights: Tensor) -> Non
         *(run_keys, origins, run_sums, table, table.stride(0), weights, count, runs),
         BLOCK=block,
         PADDED_RUNS=padded_runs,
-        num_warps=_WARPS,
+        **_OPTIONS,
     )
 
 
@@ -91,7 +92,7 @@ def _weigh_by_all_pairs(
     index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     everyone = tl.arange(0, PADDED)
     # Spare lanes repeat the last outcome, which keeps their ranks inside the table.
-    key = _load_keys(outcomes, outcome_stride, tl.minimum(index, count - 1)[:, None], count)
+    key = _load_keys(outcomes, outcome_stride, tl.minimum(index, count - 1), count)[:, None]
     others = _load_keys(outcomes, outcome_stride, everyone[None, :], count)
     first = tl.sum((others < key).to(tl.int32), 1)
     stop = tl.sum((others <= key).to(tl.int32), 1)
@@ -116,12 +117,12 @@ def _sort_runs(
     """Put `BLOCK` keys in their sorted places within a run, and sum that run of the table."""
     start = tl.program_id(0) * _RUN
     run = start + tl.arange(0, _RUN)
-    index = start + tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[:, None]
+    index = start + tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     key = _load_keys(outcomes, outcome_stride, index, count)
     others = _load_keys(outcomes, outcome_stride, run[None, :], count)
     # Equal keys keep their order, so that every key has a place of its own.
-    before = tl.where(run[None, :] < index, others <= key, others < key)
-    place = start + tl.sum(before.to(tl.int32), 1)[:, None]
+    before = tl.where(run[None, :] < index[:, None], others <= key[:, None], others < key[:, None])
+    place = start + tl.sum(before.to(tl.int32), 1)
     tl.store(run_keys + place, key)
     tl.store(origins + place, index)
 

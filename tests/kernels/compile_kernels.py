@@ -1,4 +1,4 @@
-"""Compile what the launchers would run on a GPU of the given capability, without having one.
+"""Compile what the launchers would run on GPUs of the given capabilities, without having one.
 
 Prints a JSON list with an entry per launch. Run it without TRITON_INTERPRET.
 """
@@ -12,7 +12,6 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from fastc3po_kernels import MAX_TRITON_OUTCOMES
 from fastc3po_kernels._gae_triton import gae_triton
 from fastc3po_kernels._rank_weights_triton import rank_weights_triton
 
@@ -21,7 +20,7 @@ def compile_launches(capability):
     # Going through the launchers specialises arguments as a GPU would: a 1 becomes a constant.
     triton.runtime.driver.set_active(
         SimpleNamespace(
-            get_current_device=lambda: 0,
+            get_current_device=lambda: capability,  # Triton keeps one target per device
             get_current_stream=lambda device: 0,
             get_current_target=lambda: GPUTarget("cuda", capability, 32),
         )
@@ -35,7 +34,7 @@ def compile_launches(capability):
     for shape in [(1, 1), (128, 4096)]:
         floats, flags = torch.empty(shape), torch.empty(shape, dtype=torch.bool)
         gae_triton(floats, floats, floats, flags, flags, 0.99, 0.95)
-    for count in [1, 4096, MAX_TRITON_OUTCOMES]:
+    for count in [1, 4096, 65_536]:
         rank_weights_triton(torch.empty(count), torch.empty(count))
     return kernels
 
@@ -48,6 +47,7 @@ if __name__ == "__main__":
             "is_binary": kernel.asm["cubin"].startswith(b"\x7fELF"),
             "shared_bytes": kernel.metadata.shared,
         }
-        for kernel in compile_launches(int(sys.argv[1]))
+        for capability in sys.argv[1:]
+        for kernel in compile_launches(int(capability))
     ]
     print(json.dumps(launches))

@@ -13,19 +13,16 @@ pytest.importorskip("triton")
 PORTABLE_SHARED_BYTES = 48 * 1024  # what every CUDA device gives a program
 
 
-@pytest.mark.parametrize("capability", [80, 90])
-def test_kernels_compile(capability):
+def test_kernels_compile_for_sm_80_and_sm_90():
     script = Path(__file__).with_name("compile_kernels.py")
     environment = os.environ | {"TRITON_INTERPRET": "0"}
-    output = subprocess.check_output([sys.executable, script, str(capability)], env=environment)
+    output = subprocess.check_output([sys.executable, script, "80", "90"], env=environment)
     launches = json.loads(output)
 
-    assert [launch["name"] for launch in launches] == [
-        *["_gae_kernel"] * 2,
-        *["_weigh_by_all_pairs"] * 2,
-        *["_sort_runs", "_weigh_by_search"],
+    names = [*["_gae_kernel"] * 2, *["_weigh_by_all_pairs"] * 2, "_sort_runs", "_weigh_by_search"]
+    assert [(launch["target"], launch["name"]) for launch in launches] == [
+        (target, name) for target in ("sm_80", "sm_90") for name in names
     ]
     for launch in launches:
-        assert launch["target"] == f"sm_{capability}"
         assert launch["is_binary"]
         assert launch["shared_bytes"] <= PORTABLE_SHARED_BYTES

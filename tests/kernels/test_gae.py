@@ -44,7 +44,7 @@ class Window:
         return self.rewards + self.gamma * self.bootstraps() - self.values
 
     def sum_ahead(self, terms, decay):
-        """The definition, as a forward sum in float64, where the kernels recur backwards."""
+        """The definition, as a forward sum in float64, where both backends scan."""
         sums = np.empty(terms.shape)
         for index in np.ndindex(terms.shape):
             ahead = terms[self.episode_from(*index)]
@@ -195,7 +195,8 @@ def test_each_input_has_its_own_strides_and_is_left_alone(backend, device):
         terminated.repeat(1, 2)[:, 3:],
         truncated[:, :1].contiguous().expand(11, 3),
     ]
-    advantages, _ = gae(*strided, window.gamma, window.lam, backend=backend)
+    advantages, returns = gae(*strided, window.gamma, window.lam, backend=backend)
+    assert advantages.is_contiguous() and returns.is_contiguous()
     np.testing.assert_array_less(
         abs(advantages.cpu().numpy() - window.advantages()), window.rounding()
     )

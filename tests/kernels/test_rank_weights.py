@@ -91,6 +91,7 @@ def test_matches_oracle_on_strided_input(backend, device, count):
     np.testing.assert_array_equal(strided[1].cpu(), table)
 
 
+@pytest.mark.slow
 def test_sorted_input_with_ties_as_long_as_a_run(backend, device):
     outcomes = np.float32(np.arange(5 * 1024) // 1024)
     table = np.arange(len(outcomes), 0, -1, dtype=np.float32)
