@@ -10,9 +10,19 @@ if TYPE_CHECKING:
     from fastc3po.evaluation import Evaluation
     from fastc3po.policy import Policy
     from fastc3po.run import Run, load
-    from fastc3po.training import train
+    from fastc3po.training import resume, train
 
-__all__ = ["Evaluation", "InputError", "Policy", "Run", "TrainingError", "load", "risk", "train"]
+__all__ = [
+    "Evaluation",
+    "InputError",
+    "Policy",
+    "Run",
+    "TrainingError",
+    "load",
+    "resume",
+    "risk",
+    "train",
+]
 
 # These import Torch, which `fastc3po --help` must not wait for.
 _LAZY = {
@@ -20,6 +30,7 @@ _LAZY = {
     "Policy": "policy",
     "Run": "run",
     "load": "run",
+    "resume": "training",
     "train": "training",
 }
 

@@ -103,7 +103,7 @@ class JaxEnvironment:
 
     def step(self, actions: Tensor) -> Step:
         step = self._worlds.step(self._bridge.to_jax(actions))
-        return Step(*self._bridge.to_torch(getattr(step, name) for name in Step._fields))
+        return Step(**dict(zip(step._fields, self._bridge.to_torch(step), strict=True)))
 
     def snapshot(self) -> dict[str, Tensor]:
         arrays = self._worlds.snapshot()

@@ -1,9 +1,11 @@
 """Checkpoints: named tensors in one safetensors file, which holds no code."""
 
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
 import safetensors.torch
+import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
@@ -44,14 +46,16 @@ def require_known_format(path: Path, version: int) -> None:
 
 def write_checkpoint(path: Path, state: State) -> None:
     tensors = {key: tensor.detach().cpu().contiguous() for key, tensor in state.items()}
-    write_atomically(path, safetensors.torch.save(tensors, metadata={"format": str(FORMAT)}))
+    checksums = {f"crc32.{key}": _checksum(tensor) for key, tensor in tensors.items()}
+    write_atomically(path, safetensors.torch.save(tensors, {"format": str(FORMAT), **checksums}))
 
 
 def read_checkpoint(path: Path, prefixes: tuple[str, ...] = ("",)) -> State:
     """The tensors whose keys start with one of `prefixes`, on the CPU."""
     try:
         with safe_open(path, framework="pt") as file:
-            version = int((file.metadata() or {})["format"])
+            header = file.metadata() or {}
+            version = int(header["format"])
             keys = [key for key in list(file.keys()) if key.startswith(prefixes)]
             state = {key: file.get_tensor(key).clone() for key in keys}
     except FileNotFoundError:
@@ -59,4 +63,11 @@ def read_checkpoint(path: Path, prefixes: tuple[str, ...] = ("",)) -> State:
     except (SafetensorError, OSError, KeyError, ValueError) as error:
         raise InputError(f"The checkpoint {path} is damaged or unreadable ({error}).") from None
     require_known_format(path, version)
+    for key, tensor in state.items():
+        if header.get(f"crc32.{key}") not in (None, _checksum(tensor)):
+            raise InputError(f"The checkpoint {path} is damaged: {key} fails its checksum.")
     return state
+
+
+def _checksum(tensor: Tensor) -> str:
+    return str(zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data))

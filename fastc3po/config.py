@@ -1,29 +1,31 @@
 """config.toml: a task and its settings, as `--config` reads them and a run stores them."""
 
+import re
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
-import fastc3po_envs
 from fastc3po.errors import InputError
-from fastc3po.settings import Settings, read_settings
-from fastc3po_envs import Task
+from fastc3po.outside import GymTask
+from fastc3po.settings import OUTSIDE_ENGINE, Settings, read_settings
+from fastc3po.tasks import AnyTask, find_task
+from fastc3po_envs import Task, TaskError
 
 _MAX_BYTES = 1_000_000
-_FUNCTIONS = ("reward_function", "cost_function")
+_FUNCTIONS = ("reward_function", "cost_function", "factory")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Config:
     path: Path
-    settings: dict[str, Any]  # those that the file gives, checked
-    task: Task | None
-    python_functions: tuple[str, ...]  # those of the task's that no file can hold
+    settings: dict[str, Any] = field(default_factory=dict)  # those that the file gives, checked
+    task: AnyTask | None = None
+    python_functions: tuple[str, ...] = ()  # those of the task's that no file can hold
 
-    def complete_task(self) -> Task:
+    def complete_task(self) -> AnyTask:
         """The file's task, unless it has none or holds only a part of it."""
         if self.task is None:
             raise InputError(f'{self.path} names no task. Add task = "PointGoal1", or give one.')
@@ -38,13 +40,9 @@ class Config:
 def read_config(path: Path) -> Config:
     try:
         if path.stat().st_size > _MAX_BYTES:
-            raise InputError(f"it is larger than {_MAX_BYTES:,} bytes.")
-        table = _with_plain_keys(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-        task = _read_task(table.pop("task", None), path.parent)
-        functions = table.pop("python_functions", [])
-        if not isinstance(functions, list) or any(name not in _FUNCTIONS for name in functions):
-            raise InputError(f"python_functions may list only {' and '.join(_FUNCTIONS)}.")
-        return Config(path, read_settings(table), task, tuple(functions))
+            raise InputError(f"{path} is larger than {_MAX_BYTES:,} bytes, so it is no config.")
+        text = path.read_text(encoding="utf-8-sig")
+        table = tomllib.loads(text)
     except OSError as error:
         raise InputError(f"Cannot read the config file {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
@@ -53,33 +51,57 @@ def read_config(path: Path) -> Config:
         raise InputError(
             f'{path} is not valid TOML: {error}. Text needs quotes, as in steps = "10M".'
         ) from None
-    except (InputError, fastc3po_envs.TaskError) as error:
-        raise InputError(f"{path}: {error}") from None
+
+    config, seen = Config(path), set()
+    # The task comes last, because the engine says how to read it.
+    for key in sorted(table, key=lambda key: key.lower() == "task"):
+        name = key.lower().replace("-", "_")
+        try:
+            if name in seen:
+                raise InputError(f"{name} is set twice.")
+            seen.add(name)
+            _read_entry(config, name, table[key])
+        except (InputError, TaskError) as error:
+            raise InputError(f"{path}{_line_of(key, text)}: {error}") from None
+    return config
 
 
-def format_config(task: Task, settings: Settings) -> str:
-    table = vars(settings) | {"risk": str(settings.risk), "task": task.to_dict()}
-    if functions := [name for name in _FUNCTIONS if getattr(task, name) is not None]:
+def format_config(task: AnyTask, settings: Settings) -> str:
+    table = vars(settings) | {"risk": str(settings.risk)}
+    table["task"] = task.name if isinstance(task, GymTask) else task.to_dict()
+    if functions := functions_of(task):
         table["python_functions"] = functions
     return tomli_w.dumps(table)
 
 
-def _with_plain_keys(table: dict[str, Any]) -> dict[str, Any]:
-    plain: dict[str, Any] = {}
-    for key, value in table.items():
-        name = key.lower().replace("-", "_")
-        if name in plain:
-            raise InputError(f"{name} is set twice.")
-        plain[name] = value
-    return plain
+def functions_of(task: AnyTask) -> tuple[str, ...]:
+    """The names of the task's Python functions, which no file can hold."""
+    return tuple(name for name in _FUNCTIONS if getattr(task, name, None) is not None)
 
 
-def _read_task(entry: Any, folder: Path) -> Task | None:
-    if entry is None:
-        return None
+def _read_entry(config: Config, name: str, value: Any) -> None:
+    if name == "task":
+        config.task = _read_task(value, config)
+    elif name == "python_functions":
+        if not isinstance(value, list) or any(each not in _FUNCTIONS for each in value):
+            raise InputError(f"python_functions may list only {', '.join(_FUNCTIONS)}.")
+        config.python_functions = tuple(value)
+    elif name == "init" and value:
+        config.settings |= read_settings({name: config.path.parent / Path(str(value)).expanduser()})
+    else:
+        config.settings |= read_settings({name: value})
+
+
+def _read_task(entry: Any, config: Config) -> AnyTask:
     if isinstance(entry, dict):
         return Task.from_dict(entry)
     if not isinstance(entry, str):
         raise InputError(f"task must be a name, a file or a [task] table, not {entry!r}.")
-    is_file = entry.lower().endswith(".toml")
-    return fastc3po_envs.load_task(str(folder / entry) if is_file else entry)
+    if config.settings.get("engine") == OUTSIDE_ENGINE:
+        return GymTask(entry)  # a stored run must open even where its id is not registered
+    return find_task(config.path.parent / entry if entry.lower().endswith(".toml") else entry)
+
+
+def _line_of(key: str, text: str) -> str:
+    found = re.search(rf"""^[ \t\["']*{re.escape(key)}["' \t]*[=\].]""", text, re.MULTILINE)
+    return f", line {text.count(chr(10), 0, found.start()) + 1}" if found else ""

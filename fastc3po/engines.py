@@ -1,7 +1,7 @@
 """Opens a task, on an engine, as an environment. JAX is imported only for our own engines."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from typing import Any
 
 import torch
@@ -10,9 +10,21 @@ from torch import Tensor
 import fastc3po_envs
 from fastc3po.devices import require_memory
 from fastc3po.environment import Environment, Step, TrainingEnvironment
+from fastc3po.outside import GymEnvironment, GymTask
+from fastc3po.tasks import AnyTask
 from fastc3po_envs import Task
 
 REFERENCE = "safety-gymnasium"
+
+
+def open_task(
+    task: AnyTask, engine: str, count: int, device: torch.device, learner_bytes: int = 0
+) -> AbstractContextManager[TrainingEnvironment]:
+    """`count` worlds of one of our tasks, or of an outside one."""
+    if isinstance(task, GymTask):
+        require_memory(device, count, learner_bytes)
+        return closing(GymEnvironment(task, count, device))
+    return open_simulator(task, engine, count, device, learner_bytes)
 
 
 @contextmanager
@@ -32,7 +44,7 @@ def open_simulator(
 
 @contextmanager
 def open_reference(task: Task, count: int) -> Iterator[Environment]:
-    """`count` worlds of the real Safety-Gymnasium, each in a process."""
+    """`count` worlds of the real Safety-Gymnasium."""
     from fastc3po_envs.reference import ReferenceWorlds
 
     with ReferenceWorlds(task, count) as worlds:
@@ -52,7 +64,7 @@ class _ReferenceEnvironment:
 
     def step(self, actions: Tensor) -> Step:
         step = self._worlds.step(actions.numpy())
-        return Step(*(_to_torch(getattr(step, name)) for name in Step._fields))
+        return Step(**{name: _to_torch(array) for name, array in step._asdict().items()})
 
 
 def _to_torch(array: Any) -> Tensor:

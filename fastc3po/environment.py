@@ -5,6 +5,11 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from fastc3po.errors import TrainingError
+
+# The longest episode that training or evaluation waits for.
+MAX_EPISODE_STEPS = 100_000
+
 
 class Step(NamedTuple):
     """One control step of every world. The receiver owns these tensors."""
@@ -18,6 +23,8 @@ class Step(NamedTuple):
     truncated: Tensor  # [N] bool: cut short, by the time limit or by divergence
     diverged: Tensor  # [N] bool: the world went non-finite and was reset
     dropped_contacts: Tensor  # [N] int32
+    # [N] bool: the world spent this step on its reset. None where no world ever does.
+    idle: Tensor | None = None
 
 
 class Environment(Protocol):
@@ -33,12 +40,20 @@ class Environment(Protocol):
         """
 
     def step(self, actions: Tensor) -> Step:
-        """Apply `actions` [N, A], which may lie outside [-1, 1]."""
+        """Apply `actions`: float32 [N, A] within their limits, or int64 choices [N]."""
 
 
 class TrainingEnvironment(Environment, Protocol):
     """An environment whose state goes into checkpoints."""
 
-    def snapshot(self) -> dict[str, Tensor]: ...
+    def snapshot(self) -> dict[str, Tensor]:
+        """Tensors [N, ...] on the CPU. Empty if the state cannot be saved."""
 
     def restore(self, snapshot: dict[str, Tensor]) -> None: ...
+
+
+def endless_episode() -> TrainingError:
+    return TrainingError(
+        f"An episode has not ended after {MAX_EPISODE_STEPS:,} steps. "
+        "Wrap the environment in gymnasium.wrappers.TimeLimit."
+    )

@@ -1,4 +1,4 @@
-"""The two failures whose message is written for the user."""
+"""The failures whose message is written for the user."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -9,11 +9,20 @@ class InputError(ValueError):
 
 
 class TrainingError(RuntimeError):
-    """Training or evaluation cannot go on: the simulator or the networks left the finite range."""
+    """Training or evaluation cannot go on, as when a number turns non-finite or a disk is full."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped training. The message says how to go on."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.signal = signal
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or else all of them."""
-    known = list(known)
-    nearest = get_close_matches(name.lower(), known, n=1)
-    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."
+    spelt = {each.lower(): each for each in known}
+    if nearest := get_close_matches(name.lower(), spelt, n=1):
+        return f"Did you mean {spelt[nearest[0]]!r}?"
+    return f"Choose from: {', '.join(spelt.values())}."

@@ -13,13 +13,16 @@ from rich.console import Console
 from rich.table import Table
 
 from fastc3po.devices import single_threaded
-from fastc3po.environment import Environment
-from fastc3po.metrics import require_rare_divergence
+from fastc3po.environment import MAX_EPISODE_STEPS, Environment, endless_episode
+from fastc3po.errors import TrainingError
+from fastc3po.learning.metrics import require_rare_divergence
+from fastc3po.outside import GymTask
 from fastc3po.policy import Policy
 from fastc3po.progress import Progress
 from fastc3po.risk import CVaR
+from fastc3po.risk.custom import Unstored
 from fastc3po.settings import DEFAULT_WORLDS, Settings
-from fastc3po_envs import Task
+from fastc3po.tasks import AnyTask
 
 Columns = dict[str, NDArray[Any]]
 
@@ -44,6 +47,7 @@ class Evaluation:
         text = io.StringIO()
         Console(file=text, width=100, color_system=None, force_jupyter=False).print(table)
         sources = "".join(f"; {name} {mean:.2f}" for name, mean in cost["by_source"].items())
+        objective = "not stored" if summary["objective"] is None else f"{summary['objective']:.2f}"
         return (
             f"{summary['task']} after {summary['step']:,} training steps: "
             f"{summary['episodes']:,} episodes, "
@@ -51,7 +55,7 @@ class Evaluation:
             f"{summary['engine']}, device {summary['device']}, seed {summary['seed']}\n"
             f"{text.getvalue()}"
             f"Outcome is return - {summary['penalty']:g} × cost. "
-            f"Its J under {summary['risk']} is {summary['objective']:.2f}.\n"
+            f"Its J under {summary['risk']} is {objective}.\n"
             f"Cost: {cost['share_free']:.1%} of episodes free of it, "
             f"{cost['share_over_limit']:.1%} over the limit of {cost['limit']:g}{sources}\n"
             f"Diverged episodes: {summary['diverged']:,}. "
@@ -59,8 +63,10 @@ class Evaluation:
         )
 
 
-def batch_size(episodes: int, trained_worlds: int, device: torch.device) -> int:
+def batch_size(task: AnyTask, episodes: int, trained_worlds: int, device: torch.device) -> int:
     """Worlds to evaluate in: as many as in training, which is compiled, if that wastes little."""
+    if isinstance(task, GymTask):
+        return task.fixed_worlds or min(episodes, trained_worlds)
     default = DEFAULT_WORLDS[device.type]
     enough = min(episodes, default)
     affordable = max(2 * enough, default if device.type == "cuda" else 0)
@@ -71,38 +77,47 @@ def batch_size(episodes: int, trained_worlds: int, device: torch.device) -> int:
 def play(
     env: Environment,
     policy: Policy,
-    task: Task,
+    task: AnyTask,
     episodes: int,
     seed: int,
-    sample: bool,
-    progress: bool,
+    sample: bool = False,
+    progress: bool = False,
 ) -> Columns:
     """Sums over episodes 0 to `episodes` - 1. Episode i is the first of world i."""
     names = ("return", "cost", *_COUNTS, *task.cost_sources)
     generator = torch.Generator(env.device).manual_seed(seed)
-    starts = range(0, episodes, env.count)
+    outside, starts = isinstance(task, GymTask), range(0, episodes, env.count)
     sums = torch.zeros(len(starts), env.count, len(names), dtype=torch.float64, device=env.device)
-    with single_threaded(), Progress(episodes * task.episode_steps, progress) as display:
+    with single_threaded(), Progress(episodes, progress, "episodes") as display:
         for first, totals in zip(starts, sums, strict=True):
-            obs = env.reset(seed, first_world=first)
-            running = torch.ones(env.count, dtype=torch.bool, device=env.device)
-            wanted = min(env.count, episodes - first)
-            for time in range(1, task.episode_steps + 1):
+            obs, wanted = env.reset(seed, first_world=first), min(env.count, episodes - first)
+            running = torch.arange(env.count, device=env.device) < wanted
+            for time in range(1, 1 + (MAX_EPISODE_STEPS if outside else task.episode_steps)):
+                choices = policy.distribution(obs)
                 step = env.step(
-                    policy.distribution(obs).sample(generator) if sample else policy(obs)
+                    policy.to_action(choices.sample(generator) if sample else choices.mode())
                 )
                 gains = (step.reward, step.cost, running, step.diverged, step.dropped_contacts)
-                totals += torch.column_stack([*gains, step.costs]) * running[:, None]
+                totals += torch.column_stack([*gains, step.costs]).where(running[:, None], 0)
                 running &= ~(step.terminated | step.truncated)
                 obs = step.obs
-                display.update(first * task.episode_steps + wanted * time)
+                if outside and not running.any():  # on our tasks, looking would stall a GPU
+                    break
+                display.update(first + wanted * min(time / task.episode_steps, 0.999))
+            if running.any():
+                raise endless_episode()
+            display.update(first + wanted)
+    if not sums.isfinite().all():
+        raise TrainingError(f"{task.name} gave a non-finite reward or cost in evaluation.")
     columns = dict(zip(names, sums.flatten(0, 1)[:episodes].T.cpu().numpy(), strict=True))
     columns |= {name: columns[name].astype(np.int64) for name in _COUNTS}
     require_rare_divergence(int(columns["diverged"].sum()), episodes)
     return columns
 
 
-def summarise(sums: Columns, task: Task, settings: Settings, context: dict[str, Any]) -> Evaluation:
+def summarise(
+    sums: Columns, task: AnyTask, settings: Settings, context: dict[str, Any]
+) -> Evaluation:
     reward, cost = sums["return"], sums["cost"]
     outcome = reward - settings.penalty * cost
     summary = {
@@ -111,7 +126,9 @@ def summarise(sums: Columns, task: Task, settings: Settings, context: dict[str, 
         "episodes": len(outcome),
         "penalty": settings.penalty,
         "risk": str(settings.risk),
-        "objective": settings.risk.statistic(outcome),
+        "objective": None
+        if isinstance(settings.risk, Unstored)
+        else settings.risk.statistic(outcome),
         "return": _spread(reward) | _lower_tail(reward),
         "cost": {
             **_spread(cost),

@@ -1,5 +1,7 @@
 """A policy as an ONNX graph, normaliser included."""
 
+from typing import Any
+
 import torch
 from torch import nn
 
@@ -19,31 +21,40 @@ def to_onnx(policy: Policy) -> bytes:
     nodes: list[NodeProto] = []
     constants: list[TensorProto] = []
 
-    def apply(operator: str, source: str, *operands: torch.Tensor | float) -> str:
+    def apply(
+        operator: str, source: str, *operands: torch.Tensor | float, **attributes: Any
+    ) -> str:
         result = f"{operator.lower()}_{len(nodes)}"
         names = [f"{result}_operand_{index}" for index in range(len(operands))]
         for name, operand in zip(names, operands, strict=True):
-            array = torch.as_tensor(operand, dtype=torch.float32).numpy(force=True)
+            array = torch.as_tensor(operand).numpy(force=True)
             constants.append(numpy_helper.from_array(array, name))
-        nodes.append(helper.make_node(operator, [source, *names], [result]))
+        nodes.append(helper.make_node(operator, [source, *names], [result], **attributes))
         return result
 
     value = apply("Sub", "obs", policy.normaliser.shift)
     value = apply("Mul", value, policy.normaliser.scale)
     value = apply("Clip", value, -LIMIT, LIMIT)
-    for layer in policy.actor.mean:
+    for layer in policy.layers:
         if isinstance(layer, nn.Linear):
             value = apply("Gemm", value, layer.weight.T, layer.bias)
         else:
             value = apply(type(layer).__name__, value)
-    apply("Clip", value, -1.0, 1.0)
+    spaces = policy.spaces
+    if spaces.choices:
+        apply("Add", apply("ArgMax", value, axis=1, keepdims=0), spaces.first_choice)
+        action = helper.make_tensor_value_info("action", TensorProto.INT64, ["N"])
+    else:
+        value = apply("Add", apply("Mul", value, policy.reach), policy.centre)
+        apply("Min", apply("Max", value, policy.low), policy.high)
+        action = helper.make_tensor_value_info("action", TensorProto.FLOAT, ["N", len(spaces.low)])
     nodes[-1].output[0] = "action"
 
     graph = helper.make_graph(
         nodes,
         "policy",
-        [helper.make_tensor_value_info("obs", TensorProto.FLOAT, ["N", policy.observation_size])],
-        [helper.make_tensor_value_info("action", TensorProto.FLOAT, ["N", policy.action_size])],
+        [helper.make_tensor_value_info("obs", TensorProto.FLOAT, ["N", spaces.observation_size])],
+        [action],
         constants,
     )
     model = helper.make_model_gen_version(

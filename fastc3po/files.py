@@ -31,3 +31,9 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_leftovers(path: Path) -> None:
+    """Delete what killed writers of `path` left. No other writer may be at work."""
+    for partial in path.parent.glob(f".{path.name}.*.partial"):
+        partial.unlink()

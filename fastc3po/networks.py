@@ -1,60 +1,56 @@
-"""The Gaussian actor and the critic. Both take normalised observations."""
+"""The actors and the critic. All take normalised observations."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-
-class Gaussian(NamedTuple):
-    """Independent normal actions. torch.distributions checks its arguments on the host."""
-
-    mean: Tensor  # [..., A]
-    log_std: Tensor  # [A]
-
-    def sample(self, generator: torch.Generator) -> Tensor:
-        noise = torch.randn(self.mean.shape, generator=generator, device=self.mean.device)
-        return torch.addcmul(self.mean, noise, self.log_std.exp())
-
-    def log_prob(self, actions: Tensor) -> Tensor:
-        """[..., A] to [...]."""
-        z = (actions - self.mean) * torch.exp(-self.log_std)
-        return -0.5 * z.square().sum(-1) - (self.log_std + 0.5 * math.log(math.tau)).sum()
-
-    def kl(self, other: "Gaussian") -> Tensor:
-        """KL(self ‖ other), [...]."""
-        log_ratio = self.log_std - other.log_std
-        z = (self.mean - other.mean) * torch.exp(-other.log_std)
-        return (0.5 * (torch.expm1(2 * log_ratio) + z.square()) - log_ratio).sum(-1)
-
-    def entropy(self) -> Tensor:
-        return (self.log_std + 0.5 * math.log(math.tau * math.e)).sum()
+from fastc3po.distributions import Categorical, Gaussian
 
 
-class Actor(nn.Module):
-    def __init__(self, inputs: int, hidden: Sequence[int], actions: int, log_std: float) -> None:
+class GaussianActor(nn.Module):
+    def __init__(self, sizes: Sequence[int], log_std: float, clipped: bool) -> None:
         super().__init__()
-        self.mean = _perceptron([inputs, *hidden, actions], output_gain=0.01)
-        self.log_std = nn.Parameter(torch.full((actions,), log_std))
+        self.mean = _perceptron(sizes)
+        self.log_std = nn.Parameter(torch.full((sizes[-1],), log_std))
+        self._clipped = clipped
 
     def forward(self, obs: Tensor) -> Gaussian:
-        """[..., D] to a distribution over [..., A]."""
-        return Gaussian(self.mean(obs), self.log_std)
+        """[..., D] to a distribution over [..., A], which later updates leave as it is."""
+        return Gaussian(self.mean(obs), self.log_std.clone(), self._clipped)
+
+
+class CategoricalActor(nn.Module):
+    def __init__(self, sizes: Sequence[int]) -> None:
+        super().__init__()
+        self.logits = _perceptron(sizes)
+
+    def forward(self, obs: Tensor) -> Categorical:
+        """[..., D] to a distribution over [...]."""
+        return Categorical(self.logits(obs).log_softmax(-1))
 
 
 class Critic(nn.Module):
+    scale: Tensor  # [] the unit in which the network predicts
+
     def __init__(self, inputs: int, hidden: Sequence[int]) -> None:
         super().__init__()
-        # Rewards are about 0.01 a step: a larger random start would drown the first advantages.
-        self.value = _perceptron([inputs, *hidden, 1], output_gain=0.01)
+        self.value = _perceptron([inputs, *hidden, 1])
+        self.register_buffer("scale", torch.ones(()))
 
     def forward(self, obs: Tensor) -> Tensor:
         """[..., D] to [...]."""
-        return self.value(obs).squeeze(-1)
+        return self.value(obs).squeeze(-1) * self.scale
+
+    @torch.no_grad()
+    def rescale(self, targets: Tensor) -> None:
+        """Take the size of `targets` [B] as the unit, and keep every prediction as it is."""
+        scale = targets.square().mean().sqrt().clamp(min=1e-3)
+        for parameter in self.value[-1].parameters():
+            parameter.mul_(self.scale / scale)
+        self.scale.copy_(scale)
 
 
 @contextmanager
@@ -65,11 +61,12 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def _perceptron(sizes: Sequence[int], output_gain: float) -> nn.Sequential:
+def _perceptron(sizes: Sequence[int]) -> nn.Sequential:
     linears = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(sizes)]
     layers: list[nn.Module] = []
     for linear in linears:
-        nn.init.orthogonal_(linear.weight, output_gain if linear is linears[-1] else 1.0)
+        # Rewards are about 0.01 a step: larger random values would drown the first advantages.
+        nn.init.orthogonal_(linear.weight, 0.01 if linear is linears[-1] else 1.0)
         nn.init.zeros_(linear.bias)
         layers += [linear, nn.Tanh()]
     return nn.Sequential(*layers[:-1])

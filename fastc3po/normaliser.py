@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from fastc3po.team import ALONE, Team
+
 LIMIT = 5.0  # a normalised observation lies in [-LIMIT, LIMIT]
-_QUIET_STD = 0.02
 
 
 class Normaliser(nn.Module):
@@ -16,8 +17,9 @@ class Normaliser(nn.Module):
     shift: Tensor  # [D] float32
     scale: Tensor  # [D] float32
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, quiet_std: float) -> None:
         super().__init__()
+        self._quiet_variance = quiet_std**2
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("variance", torch.zeros(size, dtype=torch.float64))
@@ -27,17 +29,18 @@ class Normaliser(nn.Module):
     def forward(self, obs: Tensor) -> Tensor:
         return (obs - self.shift).mul_(self.scale).clamp_(-LIMIT, LIMIT)
 
-    def absorb(self, obs: Tensor) -> None:
-        """Add `obs` [..., D] to the statistics."""
-        rows = obs.flatten(0, -2).double()
-        mean = rows.mean(0)
-        variance = (rows - mean).square_().mean(0)
-        self.count += len(rows)
-        share = len(rows) / self.count
+    def absorb(self, obs: Tensor, team: Team = ALONE) -> None:
+        """Add every member's `obs` [B, D] to the statistics."""
+        rows = obs.double()
+        count = team.add(torch.full_like(self.count, len(rows)))
+        mean = team.add(rows.sum(0)) / count
+        variance = team.add((rows - mean).square_().sum(0)) / count
+        self.count += count
+        share = count / self.count
         gap = mean - self.mean
         self.mean += share * gap
         self.variance += share * (variance - self.variance + (1 - share) * gap**2)
         self.shift.copy_(self.mean)
         # This is 1 / std for a lively channel, but falls to 0 for a constant one. 1 / std would
         # magnify its rounding noise, and any small offset that it has in another simulator.
-        self.scale.copy_(self.variance.sqrt() / (self.variance + _QUIET_STD**2))
+        self.scale.copy_(self.variance.sqrt() / (self.variance + self._quiet_variance))

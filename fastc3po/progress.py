@@ -12,13 +12,13 @@ _LOG_INTERVAL_SECONDS = 10
 
 
 class Progress:
-    def __init__(self, total_steps: int, shown: bool) -> None:
-        self._total = total_steps
+    def __init__(self, total_steps: int, shown: bool, unit: str = "steps") -> None:
+        self._total, self._unit = total_steps, unit
         self._console = Console(stderr=True, quiet=not shown, markup=False, highlight=False)
         self._live = Live(
             console=self._console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
         )
-        self._origin: tuple[int, float] | None = None
+        self._origin: tuple[float, float] | None = None
         self._printed = -float("inf")
 
     def __enter__(self) -> Self:
@@ -30,15 +30,15 @@ class Progress:
     def say(self, text: str) -> None:
         self._console.print(Text(text), soft_wrap=True)
 
-    def update(self, step: int, figures: str = "") -> None:
+    def update(self, step: float, figures: str = "") -> None:
         now = time.monotonic()
-        parts = [f"{step / self._total:4.0%}", f"{step:,} steps"]
+        parts = [f"{min(1, step / self._total):4.0%}", f"{int(step):,} {self._unit}"]
         if self._origin is None:
             self._origin = step, now  # the speed leaves out compilation, which came before
-        elif now > self._origin[1]:
+        elif step > self._origin[0] and now > self._origin[1]:
             speed = (step - self._origin[0]) / (now - self._origin[1])
-            left = timedelta(seconds=round((self._total - step) / speed))
-            parts += [f"{speed:,.0f} steps/s", f"{left} left"]
+            left = timedelta(seconds=round(max(0, self._total - step) / speed))
+            parts += [f"{speed:,.{0 if speed >= 100 else 1}f} {self._unit}/s", f"{left} left"]
         line = "  ".join([*parts, figures]).rstrip()
         live = self._console.is_interactive
         if now - self._printed < (0.1 if live else _LOG_INTERVAL_SECONDS) and step < self._total:

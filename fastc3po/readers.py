@@ -3,10 +3,13 @@
 import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal, DecimalException
+from pathlib import Path
 from typing import Any
 
-from fastc3po import risk
 from fastc3po.errors import InputError
+from fastc3po.risk import Custom, Profile
+from fastc3po.risk.custom import Unstored
+from fastc3po.risk.families import parse
 
 # Takes the name to blame and the value as given.
 Reader = Callable[[str, Any], Any]
@@ -62,9 +65,20 @@ def choice(options: Sequence[str]) -> Reader:
     return read
 
 
-def profile(name: str, value: Any) -> risk.Profile:
+def profile(name: str, value: Any) -> Profile:
+    if isinstance(value, Custom):
+        return value
     # Going through the text also proves that config.toml can hold the profile.
-    return risk.parse(str(value))
+    return Unstored() if str(value) == "custom" else parse(str(value))
+
+
+def switch(name: str, value: Any) -> bool:
+    return choice(("true", "false"))(name, value) == "true"
+
+
+def folder(name: str, value: Any) -> str:
+    """An absolute path, or "" for none."""
+    return str(value) and str(Path(str(value)).expanduser().absolute())
 
 
 def layer_widths(name: str, value: Any) -> tuple[int, ...]:

@@ -1,14 +1,16 @@
 """A stored run, and what can be done with it."""
 
+import dataclasses
 import os
 import warnings
 from contextlib import AbstractContextManager
 from os import PathLike
 from pathlib import Path
+from typing import Self
 
 import fastc3po_envs
 from fastc3po import engines
-from fastc3po.checkpoint import read_checkpoint, section
+from fastc3po.checkpoint import State, read_checkpoint, section
 from fastc3po.config import read_config
 from fastc3po.devices import resolve_device
 from fastc3po.environment import Environment
@@ -17,12 +19,13 @@ from fastc3po.evaluation import Evaluation, batch_size, format_csv, play, summar
 from fastc3po.export import to_onnx
 from fastc3po.files import write_atomically
 from fastc3po.folder import RunFolder
+from fastc3po.outside import GymTask
 from fastc3po.policy import Policy
 from fastc3po.readers import choice, whole
-from fastc3po.settings import MAX_EPISODES, Settings, read_device, read_seed
-from fastc3po_envs import Task
-
-_MAX_REFERENCE_PROCESSES = 8
+from fastc3po.risk import Profile
+from fastc3po.settings import MAX_EPISODES, OUTSIDE_ENGINE, Settings, read_device, read_seed
+from fastc3po.spaces import Spaces
+from fastc3po.tasks import AnyTask, TaskArgument, find_task, require_same_senses, spaces_of
 
 
 class Run:
@@ -31,21 +34,28 @@ class Run:
     def __init__(self, path: str | PathLike[str]) -> None:
         self.path = Path(path).expanduser()
         self._folder = RunFolder(self.path.absolute())
-        self._physics_revision = self._folder.read_record()["physics_revision"]
+        self._record = self._folder.read_record()
         self._config = read_config(self._folder.config)
         self._settings = Settings(**self._config.settings)
         self._stored_task = self._config.task or self._config.complete_task()
-        self._task: Task | None = None
+        self._task: AnyTask | None = None
+        self._spaces = self._read_spaces()
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
+
+    @property
+    def finished(self) -> bool:
+        """Whether the last checkpoint has reached the run's `steps`."""
+        state = self._read_state(("step",))
+        return state is not None and int(state["step"]) >= self._settings.steps
 
     def evaluate(
         self,
         episodes: int = 1000,
         *,
         engine: str | None = None,
-        task: str | PathLike[str] | Task | None = None,
+        task: TaskArgument | None = None,
         sample: bool = False,
         untrained: bool = False,
         seed: int = 0,
@@ -56,10 +66,8 @@ class Run:
         """Play whole episodes with the last checkpoint. The arguments are `fastc3po eval`'s."""
         episodes = whole(1, MAX_EPISODES)("episodes", episodes)
         seed = read_seed("seed", seed)
-        engine = choice((*fastc3po_envs.ENGINES, engines.REFERENCE))(
-            "engine", self._settings.engine if engine is None else engine
-        )
-        task = self._task_to_evaluate(task)
+        task = self._fitting_task(task)
+        engine = self._engine_for(task, engine)
         table = None if episodes_out is None else Path(episodes_out).expanduser()
         if table:
             self._folder.require_output(table)
@@ -79,14 +87,33 @@ class Run:
         return evaluation
 
     def export(self, out: str | PathLike[str]) -> None:
-        """Write an ONNX model from raw float32 `obs` [N, D] to deterministic `action` [N, A]."""
+        """Write an ONNX model from raw float32 `obs` [N, D] to the deterministic `action`."""
         path = Path(out).expanduser()
         self._folder.require_output(path)
         write_atomically(path, to_onnx(self._read_policy()[0]))
 
+    def _with_code(self, task: AnyTask, risk: Profile) -> Self:
+        """Attach the Python functions that the folder lacks."""
+        self._task, self._settings = task, dataclasses.replace(self._settings, risk=risk)
+        return self
+
+    def _read_spaces(self) -> Spaces:
+        if not isinstance(self._stored_task, GymTask):
+            return spaces_of(self._stored_task)
+        try:
+            spaces = Spaces(**self._record["spaces"])
+            return dataclasses.replace(spaces, low=(*spaces.low,), high=(*spaces.high,))
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{self._folder.record} is damaged, in spaces ({error}).") from None
+
+    def _read_state(self, prefixes: tuple[str, ...] = ("",)) -> State | None:
+        """The checkpoint, or None if the run was stopped before its first."""
+        if not self._folder.has_metrics() and not self._folder.checkpoint.exists():
+            return None
+        return read_checkpoint(self._folder.checkpoint, prefixes)
+
     def _new_policy(self) -> Policy:
-        task = self._stored_task
-        return Policy(task.observation_size, task.action_size, self._settings)
+        return Policy(self._spaces, self._settings)
 
     def _read_policy(self) -> tuple[Policy, int]:
         """The last checkpoint's policy, and the step at which it was saved."""
@@ -101,42 +128,45 @@ class Run:
                 f"{self._folder.config.name}. Undo any edit to that file."
             ) from None
 
-    def _task_to_evaluate(self, given: str | PathLike[str] | Task | None) -> Task:
-        if given is None:
-            return self._task or self._config.complete_task()
-        task, trained = fastc3po_envs.load_task(given), self._stored_task
-        if _layout(task) != _layout(trained):
-            raise InputError(
-                f"The policy cannot read {task.name}'s observations. It was trained on "
-                f"{_layout(trained)}, and {task.name} has {_layout(task)}. "
-                "Choose a task with the same robot and the same lidars."
-            )
+    def _fitting_task(self, given: TaskArgument | None) -> AnyTask:
+        """`given`, or else the run's own task, if the policy can play it."""
+        if given is not None:
+            task = find_task(given)
+        elif self._task:
+            task = self._task
+        else:
+            task = self._config.complete_task()
+            if isinstance(task, GymTask):
+                task.require_code_outside(self._folder.path)
+        require_same_senses(self._stored_task, self._spaces, task)
         return task
 
+    def _engine_for(self, task: AnyTask, given: str | None) -> str:
+        outside = isinstance(task, GymTask)
+        possible = (OUTSIDE_ENGINE,) if outside else (*fastc3po_envs.ENGINES, engines.REFERENCE)
+        if given is not None:
+            return choice(possible)("engine", given)
+        return self._settings.engine if self._settings.engine in possible else possible[0]
+
     def _open(
-        self, task: Task, engine: str, episodes: int, device_name: str
+        self, task: AnyTask, engine: str, episodes: int, device_name: str
     ) -> AbstractContextManager[Environment]:
-        if engine == engines.REFERENCE:
+        if engine == engines.REFERENCE and not isinstance(task, GymTask):
             if device_name == "cuda":
                 raise InputError(f"{engine} runs on the CPU only. Leave out --device cuda.")
-            count = min(episodes, _MAX_REFERENCE_PROCESSES, os.cpu_count() or 1)
-            return engines.open_reference(task, count)
-        if self._physics_revision != fastc3po_envs.PHYSICS_REVISION:
+            return engines.open_reference(task, min(episodes, os.cpu_count() or 1))
+        revision = self._record["physics_revision"]
+        if engine != OUTSIDE_ENGINE and revision != fastc3po_envs.PHYSICS_REVISION:
             warnings.warn(
-                f"{self.path} was trained under physics revision {self._physics_revision}, "
+                f"{self.path} was trained under physics revision {revision}, "
                 f"and is evaluated under revision {fastc3po_envs.PHYSICS_REVISION}.",
                 stacklevel=3,
             )
         device = resolve_device(device_name)
-        count = batch_size(episodes, self._settings.worlds, device)
-        return engines.open_simulator(task, engine, count, device)
+        count = batch_size(task, episodes, self._settings.worlds, device)
+        return engines.open_task(task, engine, count, device)
 
 
 def load(path: str | PathLike[str]) -> Policy:
     """The trained policy of the run in the folder `path`, on the CPU. Needs no JAX."""
     return Run(path)._read_policy()[0]
-
-
-def _layout(task: Task) -> str:
-    lidars = ", ".join(task.lidars) or "nothing"
-    return f"{task.observation_size} observations (robot {task.robot}; lidars for {lidars})"

@@ -5,12 +5,14 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from fastc3po import readers
+from fastc3po.algorithms import ALGORITHMS, Algorithm
 from fastc3po.errors import InputError, suggest
-from fastc3po.readers import choice, real, whole
+from fastc3po.readers import choice, real, switch, whole
 from fastc3po.risk import Profile, Wang
 
 DEFAULT_WORLDS = {"cpu": 256, "cuda": 4096}
 MAX_EPISODES = 1_000_000
+OUTSIDE_ENGINE = "gymnasium"
 
 read_seed = whole(0, 2**31 - 1)
 read_device = choice(("auto", "cpu", "cuda"))
@@ -19,7 +21,7 @@ read_device = choice(("auto", "cpu", "cuda"))
 def _read_engine(name: str, value: Any) -> str:
     from fastc3po_envs import ENGINES  # imports Gymnasium, which --help does not need
 
-    return choice(ENGINES)(name, value)
+    return choice((*ENGINES, OUTSIDE_ENGINE))(name, value)
 
 
 def _setting(default: Any, read: readers.Reader, text: str, shown: str | None = None) -> Any:
@@ -29,19 +31,42 @@ def _setting(default: Any, read: readers.Reader, text: str, shown: str | None = 
 
 @dataclass(frozen=True)
 class Settings:
-    """How to train. `worlds` depends on the device, so the trainer fills it in."""
+    """How to train. These defaults are c3po's on our tasks; `defaults.py` has the others."""
 
+    preset: str = _setting(
+        "default", choice(("default", "paper")), "Values to start from: default or paper."
+    )
     engine: str = _setting("mjx", _read_engine, "Physics engine.")
-    algo: str = _setting("c3po", choice(("c3po",)), "Learning algorithm.")
+    algo: str = _setting("c3po", choice(tuple(ALGORITHMS)), f"One of {', '.join(ALGORITHMS)}.")
     risk: Profile = _setting(  # noqa: RUF009
-        Wang(0.75), readers.profile, "Risk profile: neutral, wang:ETA or cvar:ALPHA."
+        Wang(0.75),
+        readers.profile,
+        "neutral, wang:ETA, pow:ETA, cvar:ALPHA, cpt or cpt:reference=10.",
+        "wang:0.75 for c3po and c3po-lag, else neutral",
+    )
+    outcome: str = _setting(
+        "window",
+        choice(("window", "episode")),
+        "What is ranked: each window, or each whole episode.",
+        "window; episode on outside environments",
+    )
+    estimator: str = _setting(
+        "paper", choice(("paper", "exact")), "The paper's weights, or J's exact gradient."
+    )
+    ladder: str = _setting(
+        "tr", choice(("base", "utg", "gae", "tr")), "c3po's variance reduction: base, utg, gae, tr."
     )
     tail: float = _setting(
         0.03, real(0, 0.5), "Share of ranks at a steep end of the profile that share one weight."
     )
-    penalty: float = _setting(0.05, real(0, 1e6), "An outcome is reward - penalty × cost.")
+    penalty: float = _setting(
+        0.05,
+        real(0, 1e6),
+        "An outcome is reward - penalty × cost.",
+        "0.05; 0 if constrained or outside",
+    )
     cost_limit: float = _setting(
-        25.0, real(0, 1e9), "Cost per episode above which evaluation counts it as over the limit."
+        25.0, real(0, 1e9), "Mean cost per episode that constrained algorithms may spend."
     )
     steps: int = _setting(
         10_000_000, whole(1, 10**12), "Control steps over all worlds, such as 10M or 1e7.", "10M"
@@ -55,15 +80,22 @@ class Settings:
     window: int = _setting(32, whole(1, 100_000), "Steps of each world in one iteration.")
     seed: int = _setting(0, read_seed, "Seed of the layouts, the networks and the actions.")
     device: str = _setting("auto", read_device, "auto, cpu or cuda.")
+    init: str = _setting("", readers.folder, "A run whose networks to start from.", "none")
+    eval_every: int = _setting(
+        0, whole(0, 10**12), "Steps between evaluations during training.", "never"
+    )
+    eval_episodes: int = _setting(100, whole(1, MAX_EPISODES), "Episodes in each of those.")
+    tensorboard: bool = _setting(False, switch, "Also log to RUN/tensorboard.", "off")
     hidden: tuple[int, ...] = _setting(
-        (128, 128), readers.layer_widths, "Layer widths of both networks.", "128,128"
+        (128, 128), readers.layer_widths, "Layer widths of every network.", "128,128"
     )
     initial_log_std: float = _setting(-0.5, real(-5, 2), "Log of the first action noise.")
-    policy_lr: float = _setting(
-        1e-3, real(0, 1, above=True), "The policy's first learning rate; it falls linearly."
-    )
+    policy_lr: float = _setting(1e-3, real(0, 1, above=True), "The policy's first learning rate.")
     value_lr: float = _setting(
-        1e-3, real(0, 1, above=True), "The value network's first learning rate; it falls linearly."
+        1e-3, real(0, 1, above=True), "The value network's first learning rate."
+    )
+    anneal: bool = _setting(
+        True, switch, "Whether learning rates and max-kl fall linearly to 0.", "true"
     )
     epochs: int = _setting(4, whole(1, 1000), "Passes over each batch.")
     minibatches: int = _setting(16, whole(1, 65_536), "Gradient steps in each pass.")
@@ -76,14 +108,32 @@ class Settings:
     )
     gamma: float = _setting(0.99, real(0, 1), "Discount per step.")
     lam: float = _setting(0.95, real(0, 1), "Lambda of the advantage estimate.")
+    bootstrap: bool = _setting(True, switch, "Whether value continues past a time limit.", "true")
+    scale_values: bool = _setting(
+        False, switch, "Whether value networks adapt to the size of returns.", "false; true outside"
+    )
+    clipped_actions: bool = _setting(
+        False, switch, "Whether an action past its limit is scored by the tail's mass.", "false"
+    )
+    max_kl: float = _setting(0.01, real(0, 10, above=True), "TRPO's and CPO's first KL bound.")
+    damping: float = _setting(0.1, real(0, 1e3, above=True), "Added to their Fisher matrix.")
+    initial_multiplier: float = _setting(
+        1.0, real(1e-6, 100), "The Lagrange multiplier's first value."
+    )
+    multiplier_lr: float = _setting(0.05, real(0, 10), "Its learning rate, per 30,000 steps.")
+    multiplier_gain: float = _setting(
+        1.0, real(0, 100), "Its immediate response to the relative excess of cost."
+    )
 
     @property
-    def batch_steps(self) -> int:
-        return self.worlds * self.window
+    def algorithm(self) -> Algorithm:
+        return ALGORITHMS[self.algo]
 
     @property
-    def iterations(self) -> int:
-        return -(-self.steps // self.batch_steps)
+    def total_steps(self) -> int:
+        """`steps`, rounded up to whole batches where those have a fixed size."""
+        batch = self.worlds * self.window if self.outcome == "window" else 1
+        return -(-self.steps // batch) * batch
 
 
 def read_settings(given: Mapping[str, Any]) -> dict[str, Any]:

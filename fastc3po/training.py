@@ -1,118 +1,130 @@
-"""`train`: check everything, then iterate, log and save."""
+"""`train` and `resume`: check everything, then hand over to a `Job`."""
 
+import dataclasses
 import re
-from collections import Counter, deque
+from contextlib import ExitStack
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
-import torch
-
-import fastc3po_envs
-from fastc3po import engines
-from fastc3po.checkpoint import write_checkpoint
-from fastc3po.config import format_config, read_config
-from fastc3po.devices import describe_device, resolve_device
+from fastc3po.checkpoint import State, read_checkpoint
+from fastc3po.config import format_config, functions_of, read_config
+from fastc3po.defaults import complete_settings, require_consistent
+from fastc3po.devices import resolve_device
 from fastc3po.errors import InputError
 from fastc3po.folder import RunFolder
-from fastc3po.learner import Learner
-from fastc3po.metrics import Metrics
-from fastc3po.progress import Progress
+from fastc3po.job import Job
+from fastc3po.risk import Profile
 from fastc3po.run import Run
-from fastc3po.settings import DEFAULT_WORLDS, Settings, read_settings
-from fastc3po.trainer import Trainer, learner_bytes
-from fastc3po_envs import Task
-from fastc3po_kernels import resolve_backend
-
-_CHECKPOINTS = 10
+from fastc3po.settings import Settings, read_settings
+from fastc3po.tasks import AnyTask, TaskArgument, find_task
+from fastc3po.team import join_team
 
 
 def train(
-    task: str | PathLike[str] | Task | None = None,
+    task: TaskArgument | None = None,
     *,
     out: str | PathLike[str] | None = None,
     config: str | PathLike[str] | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Run:
-    """Train on `task` (a name, a task file or a `Task`) into the new run folder `out`.
+    """Train on `task` into the new run folder `out`.
 
-    `settings` are the flags of `fastc3po train`, and override those in the TOML file `config`.
+    `task` is a name, a task file, a `Task`, a Gymnasium id, or a function that makes a Gymnasium
+    environment. `settings` are the flags of `fastc3po train`, and override the TOML file `config`.
     """
-    task, chosen, device = _resolve(task, config, settings)
-    folder = RunFolder(_default_folder(task, chosen) if out is None else Path(out).expanduser())
-    folder.require_vacant()
-    kernels = resolve_backend("auto", device)
-    sizes = task.observation_size, task.action_size
-    total = chosen.iterations * chosen.batch_steps
-    with (
-        engines.open_simulator(
-            task, chosen.engine, chosen.worlds, device, learner_bytes(*sizes, chosen)
-        ) as env,
-        Progress(total, progress) as display,
-    ):
-        display.say(
-            f"Training {task.name} with {chosen.algo}, risk {chosen.risk}, penalty "
-            f"{chosen.penalty:g}: {total:,} steps in windows of {chosen.worlds:,} × {chosen.window}"
-            f"\nDevice {describe_device(device)}, engine {chosen.engine}, kernels {kernels}, "
-            f"folder {folder.path}\nCompiling the simulator; later runs reuse the result."
-        )
-        trainer = Trainer(env, Learner(*sizes, chosen, device), chosen, task.episode_steps)
-        line = _StatusLine()
-        while trainer.iteration < chosen.iterations:
-            metrics = trainer.iterate()
-            if trainer.iteration == 1:  # a run that cannot start leaves nothing in the way
-                folder.create(format_config(task, chosen), describe_device(device), kernels)
-            folder.log(metrics)
-            if _checkpoint_due(trainer.iteration, chosen.iterations):
-                write_checkpoint(folder.checkpoint, trainer.state())
-            display.update(trainer.step, line.after(metrics))
-    run = Run(folder.path)
-    run._task = task  # with its Python functions, which the folder lacks
-    return run
-
-
-def _resolve(
-    task: str | PathLike[str] | Task | None,
-    config: str | PathLike[str] | None,
-    overrides: dict[str, Any],
-) -> tuple[Task, Settings, torch.device]:
     file = None if config is None else read_config(Path(config).expanduser())
-    given = (file.settings if file else {}) | read_settings(overrides)
+    given = (file.settings if file else {}) | read_settings(settings)
     if task is not None:
-        task = fastc3po_envs.load_task(task)
+        task = find_task(task)
     elif file:
         task = file.complete_task()
     else:
         raise InputError("Name a task, as in: fastc3po train PointGoal1")
-    device = resolve_device(given.get("device", Settings.device))
-    given.setdefault("worlds", DEFAULT_WORLDS[device.type])
-    return task, Settings(**given), device
+    team, device = join_team(resolve_device(given.get("device", Settings.device)))
+    chosen = complete_settings(task, given, device.type, team.size)
+    path = _default_folder(task, chosen) if out is None else Path(out).expanduser()
+    folder = RunFolder(team.poll(path)[0])
+    folder.require_vacant(format_config(task, chosen))
+    networks = _initial_networks(task, chosen)
+    with ExitStack() as resources:
+        job = Job(task, chosen, folder, team, device, progress, resources)
+        job.learner.adopt(networks)
+        job.start()
+    team.poll(None)  # the leader has written everything
+    return Run(folder.path)._with_code(task, chosen.risk)
 
 
-def _default_folder(task: Task, settings: Settings) -> Path:
+def resume(
+    path: str | PathLike[str],
+    steps: int | str | None = None,
+    progress: bool = True,
+    *,
+    device: str | None = None,
+    task: TaskArgument | None = None,
+    risk: Profile | None = None,
+) -> Run:
+    """Continue the run in the folder `path` from its checkpoint, to its end or to `steps` in all.
+
+    A run stores no code, so give a `task` or a `risk` again if it held Python functions.
+    """
+    changes = read_settings({"steps": steps, "device": device, "risk": risk})
+    run = Run(path)
+    team, place = join_team(resolve_device(changes.get("device", run._settings.device)))
+    with ExitStack() as resources:
+        if team.leads:
+            resources.enter_context(run._folder.locked())
+        team.poll(None)
+        run = Run(path)  # as the last writer left it
+        settings = dataclasses.replace(run._settings, **changes)
+        saved = run._read_state()
+        step = int(saved["step"]) if saved else 0
+        if settings.total_steps < step and settings.steps < run._settings.steps:
+            raise InputError(f"The run is already at step {step:,}. --steps is the new total.")
+        if run._settings.steps <= step and settings.steps <= step:
+            if progress and team.leads:
+                print(f"{run.path} is finished, at step {step}. Extend it with a larger --steps.")
+            return run
+
+        task = _same_task(run, task)
+        if str(settings.risk) != str(run._settings.risk):
+            raise InputError(f"The run's risk is {run._settings.risk}, and resuming keeps it.")
+        require_consistent(task, settings, team.size)
+        job = Job(task, settings, RunFolder(run.path), team, place, progress, resources)
+        if saved is None:
+            job.learner.adopt(_initial_networks(task, settings))
+        if progress and team.leads:
+            print(f"resuming from step {step}", flush=True)
+        job.resume(saved)
+    team.poll(None)
+    return Run(path)._with_code(task, settings.risk)
+
+
+def _same_task(run: Run, given: TaskArgument | None) -> AnyTask:
+    task, stored = run._fitting_task(given), run._stored_task
+    same_data = task.to_dict() == stored.to_dict() or "factory" in functions_of(task)
+    if not same_data or functions_of(task) != run._config.python_functions:
+        raise InputError(
+            f"Resuming needs the run's own task, {stored.name}, with any functions that it had. "
+            "To move to another, start a new run with --init."
+        )
+    return task
+
+
+def _initial_networks(task: AnyTask, settings: Settings) -> State:
+    if not settings.init:
+        return {}
+    source = Run(settings.init)
+    source._fitting_task(task)
+    if (hidden := source._settings.hidden) != settings.hidden:
+        widths = ",".join(map(str, hidden))
+        raise InputError(f"{source.path} has other layers than this run. Pass --hidden {widths}.")
+    source._read_policy()  # fails by name if the checkpoint does not fit its own config
+    return read_checkpoint(source._folder.checkpoint, ("policy.", "critic.", "cost_critic."))
+
+
+def _default_folder(task: AnyTask, settings: Settings) -> Path:
     name = re.sub(r"[^\w-]+", "_", task.name)[:60]
     return Path("runs") / f"{name}-seed{settings.seed}-{datetime.now():%Y%m%d-%H%M%S}"
-
-
-def _checkpoint_due(iteration: int, iterations: int) -> bool:
-    return iteration in (1, iterations) or iteration % max(1, iterations // _CHECKPOINTS) == 0
-
-
-class _StatusLine:
-    """Return and cost over the last few iterations, and the simulator's faults so far."""
-
-    def __init__(self) -> None:
-        self._recent: deque[Metrics] = deque(maxlen=5)
-        self._faults: Counter[str] = Counter()
-
-    def after(self, metrics: Metrics) -> str:
-        self._recent.append(metrics)
-        for fault in ("diverged", "dropped_contacts"):
-            self._faults[fault.replace("_", " ")] += int(metrics[fault])
-        reward = fmean(row["return_estimate"] for row in self._recent)
-        cost = fmean(row["cost_estimate"] for row in self._recent)
-        faults = "".join(f"  {name} {count:,}" for name, count in self._faults.items() if count)
-        return f"return {reward:.1f}  cost {cost:.1f} (sampled, estimated){faults}"

@@ -7,11 +7,11 @@ import tyro
 
 import fastc3po
 from fastc3po.cli import runs, studies
-from fastc3po.errors import InputError, TrainingError
+from fastc3po.errors import InputError, Interrupted, TrainingError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 2 for a mistake, 1 for a failure, 130 for Ctrl-C."""
+    """Returns the exit status: 2 for a mistake, 1 for a failure, 128 + a signal's number."""
     command = tyro.extras.subcommand_cli_from_dict(
         runs.COMMANDS | studies.COMMANDS,
         prog="fastc3po",
@@ -27,6 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(str(error), 2)
     except (TrainingError, OSError) as error:
         return _fail(str(error), 1)
+    except Interrupted as stop:
+        return _fail(str(stop), 128 + stop.signal)
     except KeyboardInterrupt:
         return _fail("Interrupted.", 130)
 

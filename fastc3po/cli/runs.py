@@ -1,8 +1,9 @@
 """The commands that act on one run."""
 
 import json
+import os
 import shlex
-from dataclasses import dataclass, field, fields, make_dataclass
+from dataclasses import Field, dataclass, field, fields, make_dataclass
 from typing import Annotated, Any
 
 import tyro
@@ -15,31 +16,54 @@ from fastc3po.settings import Settings
 @dataclass
 class _TrainPaths:
     task: Annotated[tyro.conf.Positional[str | None], option("TASK")] = None
-    """A name such as PointGoal1 or SafetyCarButton2-v0, or a task file. --config may give it."""
+    """A name such as PointGoal1 or SafetyCarButton2-v0, a task file, or a Gymnasium id."""
     out: Annotated[str | None, option("RUN")] = None
     """The new run folder. (default: under runs/, by task, seed and time)"""
     config: Annotated[str | None, option("FILE.toml")] = None
     """Settings to start from, such as another run's config.toml. Flags override them."""
 
     def __call__(self) -> int:
-        run = fastc3po.train(**vars(self))
+        # A flag that is off was not given, and so does not override the file.
+        return _saved(fastc3po.train(**{k: v for k, v in vars(self).items() if v is not False}))
+
+
+def _flag(setting: Field[Any]) -> tuple[str, Any, Any]:
+    text = setting.metadata["help"]
+    if setting.name == "tensorboard":
+        return setting.name, Annotated[bool, option("", text)], field(default=False)
+    metavar = "true|false" if isinstance(setting.default, bool) else setting.name.upper()
+    return setting.name, Annotated[str | None, option(metavar, text)], field(default=None)
+
+
+def _saved(run: "fastc3po.Run") -> int:
+    if os.environ.get("RANK", "0") == "0":  # under torchrun, once
         print(f"Saved. Evaluate it with: fastc3po eval {shlex.quote(str(run.path))}")
-        return 0
+    return 0
 
 
 _Train = make_dataclass(
     "_Train",
-    [
-        (
-            setting.name,
-            Annotated[str | None, option(setting.name.upper(), setting.metadata["help"])],
-            field(default=None),
-        )
-        for setting in fields(Settings)
-    ],
+    [_flag(setting) for setting in fields(Settings)],
     bases=(_TrainPaths,),
     namespace={"__doc__": "Train a policy, and store it in a run folder."},
 )
+
+
+@dataclass
+class _Resume:
+    """Continue a run from its last checkpoint."""
+
+    run: RunArgument
+    """The run folder."""
+    steps: Annotated[str | None, option("STEPS")] = None
+    """A new total, to which the schedules stretch. (default: the run's)"""
+    device: Annotated[str | None, option("DEVICE")] = None
+    """auto, cpu or cuda. (default: the run's)"""
+    task: Annotated[str | None, option("TASK")] = None
+    """The run's own task again, where its id imports code from the run folder."""
+
+    def __call__(self) -> int:
+        return _saved(fastc3po.resume(self.run, self.steps, device=self.device, task=self.task))
 
 
 @dataclass
@@ -53,11 +77,11 @@ class _Eval:
     engine: Annotated[str | None, option("ENGINE")] = None
     """One of ours, or safety-gymnasium for the reference. (default: the run's)"""
     task: Annotated[str | None, option("OTHER")] = None
-    """Another task with the same robot and lidars. (default: the run's)"""
+    """Another task with the same observations and actions. (default: the run's)"""
     sample: bool = False
     """Sample actions as training does, in place of taking their mean."""
     untrained: bool = False
-    """Use the networks as they were before training."""
+    """Use new networks, as the run's seed draws them."""
     seed: Annotated[str, tyro.conf.arg(metavar="SEED")] = "0"
     """One seed gives every run the same layouts."""
     device: Annotated[str, tyro.conf.arg(metavar="DEVICE")] = "auto"
@@ -81,7 +105,7 @@ class _Export:
     run: RunArgument
     """The run folder."""
     out: Annotated[str, tyro.conf.arg(metavar="FILE.onnx")]
-    """The model: raw float32 obs [N, D] in, action [N, A] out."""
+    """The model: raw float32 obs [N, D] in, action out."""
 
     def __call__(self) -> int:
         fastc3po.Run(self.run).export(self.out)
@@ -103,4 +127,10 @@ class _Doctor:
         return 0 if healthy else 1
 
 
-COMMANDS: dict[str, Any] = {"train": _Train, "eval": _Eval, "export": _Export, "doctor": _Doctor}
+COMMANDS: dict[str, Any] = {
+    "train": _Train,
+    "resume": _Resume,
+    "eval": _Eval,
+    "export": _Export,
+    "doctor": _Doctor,
+}

@@ -1,13 +1,13 @@
-import dataclasses
-from contextlib import nullcontext
+import shlex
 
 import pytest
 import torch
 
 import fastc3po
 from fastc3po import engines
-from fastc3po_envs import load_task
-from tests.learner.toys import Homing
+from fastc3po.cli import main
+from tests.learner.runs import SMALL
+from tests.learner.toys import open_homing
 
 
 @pytest.fixture(autouse=True)
@@ -19,21 +19,21 @@ def _in_scratch_folder_on_one_thread(tmp_path, monkeypatch):
 @pytest.fixture
 def toy_simulator(monkeypatch):
     """Every task opens as `Homing`, so nothing is compiled."""
-    monkeypatch.setattr(
-        engines,
-        "open_simulator",
-        lambda task, engine, count, device, *_: nullcontext(Homing(task, count, device)),
-    )
+    monkeypatch.setattr(engines, "open_simulator", open_homing)
 
 
 @pytest.fixture
-def short_task():
-    return dataclasses.replace(load_task("PointGoal1"), episode_steps=20)
-
-
-@pytest.fixture
-def train(toy_simulator, short_task):
+def train(toy_simulator):
     """`fastc3po.train` on the toy, at a small size."""
-    small = {"task": short_task, "out": "run", "steps": 1280, "worlds": 16, "window": 8}
-    small |= {"hidden": (16,), "minibatches": 2, "device": "cpu", "progress": False}
-    return lambda **options: fastc3po.train(**small | options)
+    return lambda **options: fastc3po.train(**SMALL | options)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command line here, and gives its status, standard output and standard error."""
+
+    def run(line):
+        capsys.readouterr()
+        return main(shlex.split(line)), *capsys.readouterr()
+
+    return run

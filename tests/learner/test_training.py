@@ -5,21 +5,12 @@ import pytest
 import torch
 
 import fastc3po
-from fastc3po.checkpoint import read_checkpoint
-
-
-def read_metrics(run):
-    return [json.loads(line) for line in (run.path / "metrics.jsonl").read_text().splitlines()]
-
-
-def same_weights(first, second):
-    states = [read_checkpoint(run.path / "checkpoint.safetensors") for run in (first, second)]
-    return all(torch.equal(states[0][key], states[1][key]) for key in states[0])
+from tests.learner.runs import read_metrics, same_state
 
 
 @pytest.mark.parametrize("risk", ["neutral", "wang:0.75", "cvar:0.1"])
 def test_training_learns_the_toy(train, risk):
-    run = train(risk=risk, penalty=0, steps=20_000, worlds=64, policy_lr=0.01)
+    run = train(risk=risk, penalty=0, steps=20_000, worlds=64, epochs=2, policy_lr=0.01)
     before = run.evaluate(64, untrained=True, progress=False).summary["return"]["mean"]
     after = run.evaluate(64, progress=False).summary["return"]["mean"]
     assert before < 0.3 < 0.8 < after <= 1
@@ -37,8 +28,8 @@ def test_the_folder_says_what_was_run(train):
 def test_a_stored_config_repeats_the_run_and_another_seed_does_not(train):
     first = train(seed=5, risk="cvar:0.5")
     config = first.path / "config.toml"
-    assert same_weights(first, fastc3po.train(config=config, out="again", progress=False))
-    assert not same_weights(first, fastc3po.train(config=config, out="b", seed=6, progress=False))
+    assert same_state(first, fastc3po.train(config=config, out="again", progress=False))
+    assert not same_state(first, fastc3po.train(config=config, out="b", seed=6, progress=False))
 
 
 def test_no_episode_figure_is_logged_until_a_whole_episode_ends(train):
@@ -49,6 +40,6 @@ def test_no_episode_figure_is_logged_until_a_whole_episode_ends(train):
 
 @pytest.mark.gpu
 def test_a_short_run_on_the_gpu(train):
-    run = train(device="cuda", penalty=0, steps=20_000, worlds=64, policy_lr=0.01)
+    run = train(device="cuda", penalty=0, steps=20_000, worlds=64, epochs=2, policy_lr=0.01)
     assert json.loads((run.path / "run.json").read_text())["kernels"] == "triton"
     assert run.evaluate(64, device="cuda", progress=False).summary["return"]["mean"] > 0.8

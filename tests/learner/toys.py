@@ -1,8 +1,19 @@
 """Small environments whose right answers are known."""
 
+from contextlib import nullcontext
+
+import gymnasium
+import numpy as np
 import torch
+from gymnasium.spaces import Box, Discrete
+from gymnasium.vector.utils import batch_space
 
 from fastc3po.environment import Step
+
+
+def open_homing(task, engine, count, device, *_):
+    """In place of `engines.open_simulator`."""
+    return nullcontext(Homing(task, count, device))
 
 
 class Homing:
@@ -10,13 +21,11 @@ class Homing:
 
     def __init__(self, task, count, device):
         self.task, self.count, self.device = task, count, device
-        self.generator = torch.Generator(device)
 
     def reset(self, seed, *, stagger=False, first_world=0):
-        self.generator.manual_seed(seed)
         worlds = torch.arange(self.count, device=self.device) + first_world
-        angle = (worlds % 1000 + seed) * 2.4
-        self.position = torch.stack([angle.cos(), angle.sin()], 1)
+        self.draws = worlds % 1000 + seed
+        self.position = self._start()
         self.time = worlds % self.task.episode_steps * stagger
         return self._observe()
 
@@ -28,19 +37,101 @@ class Homing:
         cost = (self.position[:, 0] > 0).float()
         costs = cost[:, None].expand(-1, len(self.task.cost_sources))
         final_obs, ended = self._observe(), self.time >= self.task.episode_steps
-        fresh = torch.randn(self.count, 2, generator=self.generator, device=self.device)
-        self.position = torch.where(ended[:, None], fresh, self.position)
+        self.draws = self.draws + 17 * ended
+        self.position = torch.where(ended[:, None], self._start(), self.position)
         self.time = self.time * ~ended
         no = torch.zeros_like(ended)
         return Step(self._observe(), final_obs, reward, cost, costs, no, ended, no, no.int())
 
     def snapshot(self):
-        return {"position": self.position, "time": self.time, "rng": self.generator.get_state()}
+        return {name: getattr(self, name).cpu() for name in ("position", "time", "draws")}
 
     def restore(self, snapshot):
-        self.position = snapshot["position"].to(self.device)
-        self.time = snapshot["time"].to(self.device)
-        self.generator.set_state(snapshot["rng"])
+        for name, tensor in snapshot.items():
+            setattr(self, name, tensor.to(self.device))
+
+    def _start(self):
+        angle = self.draws * 2.4
+        return torch.stack([angle.cos(), angle.sin()], 1)
 
     def _observe(self):
         return torch.nn.functional.pad(self.position, (0, self.task.observation_size - 2))
+
+
+class Countdown(gymnasium.Env):
+    """Three steps of reward 1, which cost 0, 0.5 and 2. It observes the time."""
+
+    observation_space = Box(0, 3, (1,))
+    action_space = Discrete(2)
+
+    def __init__(self, truncates=False, **spaces):
+        self.truncates = truncates
+        vars(self).update(spaces)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.time += 1
+        over, info = self.time == 3, {"cost": [0, 0.5, 2][self.time - 1]}
+        return self.observe(), 1.0, over and not self.truncates, over and self.truncates, info
+
+    def observe(self):
+        return np.float32([self.time])
+
+
+class Ragged(Countdown):
+    """Reward 1 and cost 0.5 at every step, for 1 to 9 steps."""
+
+    def reset(self, *, seed=None, options=None):
+        start = super().reset(seed=seed)
+        self.length = self.np_random.integers(1, 10)
+        return start
+
+    def step(self, action):
+        self.time += 1
+        return np.float32([self.time / 3]), 1.0, self.time == self.length, False, {"cost": 0.5}
+
+
+class Arms(gymnasium.vector.VectorEnv):
+    """One pull: arm 0 pays N(1, 0.1²), and arm 1 N(1.5, 2²)."""
+
+    MEANS, STDS = np.array([1.0, 1.5]), np.array([0.1, 2.0])
+
+    def __init__(self, count):
+        self.num_envs = count
+        self.metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.NEXT_STEP}
+        self.single_observation_space, self.single_action_space = Box(0, 1, (1,)), Discrete(2)
+        self.observation_space = batch_space(self.single_observation_space, count)
+        self.action_space = batch_space(self.single_action_space, count)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros((self.num_envs, 1), np.float32), {}
+
+    def step(self, arms):
+        over = np.ones(self.num_envs, bool)
+        reward = self.np_random.normal(self.MEANS[arms], self.STDS[arms])
+        return np.zeros((self.num_envs, 1), np.float32), reward, over, ~over, {}
+
+
+class Throttle(Homing):
+    """A simulator where speed v in [0, 1] earns v / 40 a step, and costs 1 with chance v² / 10.
+
+    In 1,000 steps, a cost limit of L allows a return of at most 2.5 √L.
+    """
+
+    def step(self, actions):
+        speed = (actions[:, 0] + 1) / 2
+        cost = (torch.rand(self.count, generator=self.luck) < speed**2 / 10).float()
+        return super().step(0 * actions)._replace(reward=speed / 40, cost=cost)
+
+    def reset(self, seed, **options):
+        self.luck = torch.Generator().manual_seed(seed + options["first_world"])
+        return super().reset(seed, **options)
+
+
+gymnasium.register("Countdown-v0", Countdown)

@@ -1,0 +1,1 @@
+"""One iteration of training: window, outcomes, weights, advantages, update."""

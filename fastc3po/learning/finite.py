@@ -1,0 +1,18 @@
+"""Finds where non-finite numbers began."""
+
+import torch
+from torch import Tensor
+
+from fastc3po.team import Team
+
+
+class NonFiniteError(ArithmeticError):
+    """The message names the stage, and what to try."""
+
+
+def require_finite(stages: dict[str, Tensor], team: Team, advice: str) -> None:
+    """Blame the first of `stages` that is not finite in some process. Reads the device once."""
+    broken = torch.stack([~tensor.isfinite().all() for tensor in stages.values()])
+    for name, count in zip(stages, team.add(broken.int()).tolist(), strict=True):
+        if count:
+            raise NonFiniteError(f"{name}. {advice}")

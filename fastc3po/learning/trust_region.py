@@ -1,0 +1,107 @@
+"""TRPO's and CPO's policy step. P is the number of the actor's parameters."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from fastc3po.learning.batch import Batch, Constraint
+
+_SOLVER_ITERATIONS = 10
+_BACKTRACKS = 10
+_SHRINK = 0.8
+_TINY = 1e-20
+
+Linear = Callable[[Tensor], Tensor]  # [P] to [P]
+
+
+def conjugate_gradient(product: Linear, target: Tensor, iterations: int) -> Tensor:
+    """x [P] with product(x) ≈ target, for a positive definite `product`."""
+    solution, residual, direction = torch.zeros_like(target), target, target
+    size = residual @ residual
+    for _ in range(iterations):
+        image = product(direction)
+        length = size / (direction @ image + _TINY)
+        solution, residual = solution + length * direction, residual - length * image
+        size, before = residual @ residual, size
+        direction = residual + size / (before + _TINY) * direction
+    return solution
+
+
+def best_step(
+    metric: Linear, max_kl: float, gain: Tensor, cost: Tensor | None = None, excess: float = 0.0
+) -> Tensor:
+    """The x [P] that maximises gain·x with ½ x·metric(x) ≤ max_kl and excess + cost·x ≤ 0.
+
+    Where no x meets both, it is the x that lowers the cost most.
+    """
+    uphill = conjugate_gradient(metric, gain, _SOLVER_ITERATIONS)
+    free = _stretch(uphill, metric, 2 * max_kl)
+    if cost is None or excess + cost @ free <= 0:
+        return free
+    costly = conjugate_gradient(metric, cost, _SOLVER_ITERATIONS)
+    slope = float(cost @ costly)
+    if slope < _TINY:  # no step changes the cost
+        return free
+    room = 2 * max_kl - excess**2 / slope
+    if room <= 0:
+        return -_stretch(costly, metric, 2 * max_kl) if excess > 0 else free
+    # Go straight to the constraint's boundary, then along it with the room that is left.
+    along = uphill - (cost @ uphill) / slope * costly
+    return -excess / slope * costly + _stretch(along, metric, room)
+
+
+@torch.enable_grad()
+def trust_region_step(
+    batch: Batch, max_kl: float, damping: float, constraint: Constraint | None = None
+) -> dict[str, float]:
+    """Take the best step of the local model, shrunk until the batch itself bears it out."""
+    parameters, rows = list(batch.actor.parameters()), batch.rows
+
+    def gradient(scalar: Tensor, differentiable: bool = False) -> Tensor:
+        parts = torch.autograd.grad(
+            scalar, parameters, retain_graph=True, create_graph=differentiable
+        )
+        return torch.cat([part.flatten() for part in parts])
+
+    def slope_of(advantages: Tensor) -> Tensor:
+        return rows.team.add(gradient(batch.log_ratio() @ advantages / rows.size))
+
+    kl_slope = gradient(batch.kl().sum() / rows.size, differentiable=True)
+
+    def fisher(vector: Tensor) -> Tensor:
+        return rows.team.add(gradient(kl_slope @ vector)) + damping * vector
+
+    limit = (slope_of(constraint.advantages), constraint.excess) if constraint else (None, 0.0)
+    step = best_step(fisher, max_kl, slope_of(batch.advantages), *limit)
+    return _search(batch, step, max_kl, constraint)
+
+
+@torch.no_grad()
+def _search(
+    batch: Batch, step: Tensor, max_kl: float, constraint: Constraint | None
+) -> dict[str, float]:
+    parameters, mean = list(batch.actor.parameters()), batch.rows.mean
+    start = torch.cat([parameter.flatten() for parameter in parameters])
+
+    def move_to(point: Tensor) -> None:
+        pieces = point.split([parameter.numel() for parameter in parameters])
+        for parameter, piece in zip(parameters, pieces, strict=True):
+            parameter.copy_(piece.view_as(parameter))
+
+    # Over the limit, the gain may fall but the cost may not rise.
+    excess = constraint.excess if constraint else 0.0
+    for backtracks in range(_BACKTRACKS):
+        move_to(start + _SHRINK**backtracks * step)
+        change, kl = batch.log_ratio().expm1(), mean(batch.kl()).item()
+        gains = excess > 0 or mean(change * batch.advantages) >= 0
+        safe = constraint is None or mean(change * constraint.advantages) <= max(-excess, 0)
+        if math.isnan(kl) or (kl <= max_kl and gains and safe):  # the trainer reports a NaN
+            return {"kl": kl, "backtracks": backtracks}
+    move_to(start)
+    return {"kl": 0.0, "backtracks": _BACKTRACKS}
+
+
+def _stretch(direction: Tensor, metric: Linear, squared_length: float) -> Tensor:
+    return direction * (squared_length / (direction @ metric(direction) + _TINY)).sqrt()

@@ -1,0 +1,77 @@
+"""A profile from a user's own functions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastc3po.errors import InputError, TrainingError
+from fastc3po.risk.profile import Floats, Profile
+
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Custom(Profile):
+    """Your own distortion `w` and utility `u`: each maps a NumPy array to one of its shape.
+
+    One that is left out is the identity. Neither may fall, w(0) must be 0, and w(1) must be 1.
+    """
+
+    w: Callable[[Floats], ArrayLike] | None = None
+    u: Callable[[Floats], ArrayLike] | None = None
+
+    def __post_init__(self) -> None:
+        values = _checked("w", self.w, np.linspace(0, 1, 10_001))
+        if not np.allclose(values[[0, -1]], [0, 1], rtol=0, atol=_ROUNDING):
+            raise InputError(f"w(0) must be 0 and w(1) 1, not {values[0]:g} and {values[-1]:g}.")
+        # A utility's range is known only in training, where `utility` checks it again.
+        _checked("u", self.u, np.linspace(-1, 1, 2001))
+
+    def distortion(self, p: ArrayLike) -> Floats:
+        return _apply(self.w, p)
+
+    def utility(self, values: ArrayLike, outcomes: ArrayLike) -> Floats:
+        try:
+            _checked("u", self.u, np.sort(np.asarray(outcomes, dtype=np.float64)))
+        except InputError as error:
+            raise TrainingError(f"Over the outcomes met, {error}") from None
+        return _apply(self.u, values)
+
+    @property
+    def _linear(self) -> bool:
+        return self.u is None
+
+    def __str__(self) -> str:
+        return "custom"
+
+
+@dataclass(frozen=True)
+class Unstored(Profile):
+    """What a run folder knows of a `Custom` profile: that there was one. Its w is NaN."""
+
+    def distortion(self, p: ArrayLike) -> Floats:
+        return np.full(np.shape(p), np.nan)
+
+    def __str__(self) -> str:
+        return "custom"
+
+
+def _apply(function: Callable[[Floats], ArrayLike] | None, points: ArrayLike) -> Floats:
+    points = np.array(points, dtype=np.float64)
+    return points if function is None else np.asarray(function(points), dtype=np.float64)
+
+
+def _checked(name: str, function: Callable[[Floats], ArrayLike] | None, points: Floats) -> Floats:
+    """`function` at the rising `points` [K]."""
+    try:
+        with np.errstate(all="ignore"):
+            values = _apply(function, points).reshape(points.shape)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must map a NumPy array to one of its shape: {error}") from None
+    if (broken := ~np.isfinite(values)).any():
+        raise InputError(f"{name} must be finite, but is not at {points[broken][0]:g}.")
+    if (falls := np.diff(values) < -_ROUNDING * np.abs(values[1:])).any():
+        raise InputError(f"{name} must never fall, but does after {points[:-1][falls][0]:g}.")
+    return values
