@@ -1,5 +1,85 @@
 """The commands that run, compare and show many runs."""
 
-from typing import Any
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
 
-COMMANDS: dict[str, Any] = {}
+import tyro
+
+from fastc3po.cli.options import RunArgument, option
+from fastc3po.readers import choice, whole
+from fastc3po.settings import MAX_EPISODES, read_device, read_settings
+
+
+@dataclass
+class _Sweep:
+    """Train and evaluate a grid of settings and seeds. Run it again to continue."""
+
+    file: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="FILE.toml")]
+    """A config file in which any setting may be a list of values to try."""
+    out: Annotated[str, tyro.conf.arg(metavar="DIR")]
+    """The folder for the runs."""
+    ray: Annotated[str | None, option("ADDRESS")] = None
+    """Use this Ray cluster: HOST:PORT, ray://HOST:PORT or auto. (default: this machine)"""
+
+    def __call__(self) -> int:
+        from fastc3po.study.sweep import sweep
+
+        return 0 if sweep(_path(self.file), _path(self.out), self.ray) else 1
+
+
+@dataclass
+class _Report:
+    """Compare runs on one web page, with tables as CSV and figures as PDF beside it."""
+
+    runs: Annotated[tyro.conf.Positional[list[str]], option("RUN_OR_DIR...")]
+    """Run folders, or folders that hold runs at any depth."""
+    out: Annotated[str, tyro.conf.arg(metavar="FILE.html")] = "report.html"
+    """The page."""
+    episodes: Annotated[str | None, option("N")] = None
+    """First evaluate each finished run that keeps no evaluation of N episodes."""
+    penalty: Annotated[str | None, option("PENALTY")] = None
+    """The penalty in every outcome. (default: the largest among a task's runs)"""
+
+    def __call__(self) -> int:
+        episodes = _read_episodes(self.episodes)
+        penalty = read_settings({"penalty": self.penalty}).get("penalty")
+        from fastc3po.study.report import report
+
+        print(report([_path(run) for run in self.runs], _path(self.out), episodes, penalty))
+        return 0
+
+
+@dataclass
+class _Replay:
+    """Draw one of a run's evaluation episodes from above, as a GIF."""
+
+    run: RunArgument
+    """The run folder."""
+    out: Annotated[str, tyro.conf.arg(metavar="FILE.gif")]
+    """The animation."""
+    episode: Annotated[str, tyro.conf.arg(metavar="WHICH")] = "worst"
+    """worst, median or best, by outcome."""
+    episodes: Annotated[str | None, option("N")] = None
+    """How many to choose among. (default: those of the run's kept evaluation, or else 1000)"""
+    device: Annotated[str, tyro.conf.arg(metavar="DEVICE")] = "auto"
+    """auto, cpu or cuda."""
+
+    def __call__(self) -> int:
+        which = choice(("worst", "median", "best"))("episode", self.episode)
+        episodes, device = _read_episodes(self.episodes), read_device("device", self.device)
+        from fastc3po.study.replay import replay
+
+        print(replay(_path(self.run), which, _path(self.out), episodes, device))
+        return 0
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _read_episodes(text: str | None) -> int | None:
+    return None if text is None else whole(1, MAX_EPISODES)("episodes", text)
+
+
+COMMANDS: dict[str, Any] = {"sweep": _Sweep, "report": _Report, "replay": _Replay}

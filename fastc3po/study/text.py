@@ -1,0 +1,13 @@
+"""Users' names, made fit to show."""
+
+from typing import Any
+
+
+def printable(value: Any) -> str:
+    """`value` on one line, with control characters and undecodable bytes spelt as escapes."""
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

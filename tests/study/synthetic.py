@@ -1,0 +1,45 @@
+"""Run folders with made-up figures, and no checkpoint: all that a report reads."""
+
+import dataclasses
+import json
+
+import numpy as np
+
+from fastc3po.config import format_config
+from fastc3po.folder import RunFolder
+from fastc3po.settings import Settings, read_settings
+from fastc3po_envs import load_task
+
+
+def write_run(path, task="PointGoal1", name=None, iterations=20, scores=None, **settings):
+    """`scores` are the returns and costs [E] of the run's evaluation."""
+    task = load_task(task)
+    task = dataclasses.replace(task, name=name or task.name)
+    chosen = Settings(**read_settings({"steps": iterations * 8192, "worlds": 256} | settings))
+    folder = RunFolder(path)
+    folder.create(format_config(task, chosen), "cpu", "torch")
+
+    rng = np.random.default_rng(chosen.seed)
+    progress = np.arange(1, iterations + 1) / iterations
+    columns = {
+        "step": 8192 * np.arange(1, iterations + 1),
+        "return_estimate": rng.normal(25, 2) * np.tanh(4 * progress) + rng.normal(0, 1, iterations),
+        "cost_estimate": rng.normal(80, 9) - 30 * progress + rng.normal(0, 4, iterations),
+        "entropy": 1.8 - rng.normal(1, 0.1) * progress,
+        **{f"other_figure_{index}": rng.random(iterations) for index in range(16)},
+    }
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    folder.metrics.write_text(
+        "".join(json.dumps(dict(zip(columns, row, strict=True))) + "\n" for row in rows)
+    )
+    if scores is not None:
+        summary = {"step": 8192 * iterations, "diverged": 0, "dropped_contacts": 0}
+        episodes = dict(zip(("return", "cost"), np.float64(scores).tolist(), strict=True))
+        content = {"summary": summary, "episodes": episodes}
+        (path / "evaluation.json").write_text(json.dumps(content))
+    return path
+
+
+def random_scores(seed, mean=20.0, spread=5.0, episodes=200):
+    rng = np.random.default_rng(seed)
+    return rng.normal(mean + rng.normal(0, 0.3), spread, episodes), rng.poisson(40, episodes)
