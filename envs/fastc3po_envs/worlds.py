@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,6 +16,12 @@ from fastc3po_envs.layout import read_layout
 from fastc3po_envs.transition import Transition
 
 _FEWEST_PER_CORE = 16
+# Sharing these small operations among threads, or handing them to YNNPACK, only slows them.
+_CPU_OPTIONS = {
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
 
 
 class Worlds:
@@ -32,8 +39,10 @@ class Worlds:
         self._shard_size = -(-count // self._shards)
         self._threads = ThreadPoolExecutor(self._shards)
         self._states: list[State] = []
-        self._reset = jax.jit(jax.vmap(self._reset_one, (None, None, 0, 0)))
-        self._positions = jax.jit(jax.vmap(env.positions))
+        options = _CPU_OPTIONS if self.device.platform == "cpu" else None
+        self._jit = partial(jax.jit, compiler_options=options)
+        self._reset = self._jit(jax.vmap(self._reset_one, (None, None, 0, 0)))
+        self._positions = self._jit(jax.vmap(env.positions))
         self._step: Callable[..., tuple[State, Transition[Array]]] | None = None
 
     def reset(
@@ -61,7 +70,8 @@ class Worlds:
         """Apply `actions` [N, A]. A world whose episode ends starts the next."""
         shards = self._split(actions)
         if self._step is None:  # Compiled here, so that the threads do not each do it.
-            self._step = jax.jit(jax.vmap(self._step_one)).lower(self._states[0], shards[0]).compile()
+            lowered = self._jit(jax.vmap(self._step_one)).lower(self._states[0], shards[0])
+            self._step = lowered.compile()
         step = self._step
         if self._shards == 1:
             results = [step(self._states[0], shards[0])]

@@ -1,22 +1,24 @@
 """The dynamics of a scene, by MJX: its inertia, constraint rows, Newton solver and integrator."""
 
+import io
+from contextlib import redirect_stdout
+
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
-from mujoco import mjx
 
 from fastc3po_envs.physics.bodies import GRAVITY, ROBOT_DENSITY, ROBOT_HEIGHT, ROBOT_PARTS, TIME_STEP
 from fastc3po_envs.physics.contacts import Contacts, frames
 from fastc3po_envs.physics.dynamics import Loads
 from fastc3po_envs.physics.robots import damping
+from fastc3po_envs.physics.solver import Problem, solve
 from fastc3po_envs.physics.state import Motion
 from fastc3po_envs.task import Task
 
-import os
-_ITERATIONS = int(os.environ.get("IT", 8))
-_LINE_SEARCH_ITERATIONS = int(os.environ.get("LS", 4))
-_TOLERANCE = float(os.environ.get("TOL", 1e-6))
+with redirect_stdout(io.StringIO()):  # It reports the lack of Warp, which we do not use.
+    from mujoco import mjx
+
 _CONDIM = 6
 _GEOM, _JOINT = mujoco.mjtGeom, mujoco.mjtJoint
 
@@ -40,7 +42,7 @@ class MjxDynamics:
         model = self._with_inertia(model, loads)
         qpos, qvel, qacc = (jnp.append(*both) for both in zip(robot, slots, strict=True))
         applied = jnp.append(loads.motors, loads.forces)
-        data = data.replace(qpos=qpos, qvel=qvel, qacc_warmstart=qacc, qfrc_applied=applied)
+        data = data.replace(qpos=qpos, qvel=qvel, qfrc_applied=applied)
 
         # A GPU's default, TF32, is too coarse for physics.
         with jax.default_matmul_precision("float32"):
@@ -49,7 +51,11 @@ class MjxDynamics:
             if contacts is None:
                 data = data.replace(qacc=data.qacc_smooth)
             else:
-                data = mjx.solve(model, mjx.make_constraint(model, self._with(contacts, data)))
+                rows = mjx.make_constraint(model, self._with(contacts, data))._impl
+                mass = mjx.full_m(model, data)
+                problem = Problem(mass, data.qfrc_smooth, rows.efc_J, rows.efc_aref, rows.efc_D)
+                qacc = solve(problem, qacc)
+                data = data.replace(qacc=qacc, qfrc_constraint=mass @ qacc - data.qfrc_smooth)
             data = mjx.euler(model, data)
 
         after = list(zip((data.qpos, data.qvel, data.qacc), robot, slots, strict=True))
@@ -90,8 +96,7 @@ class MjxDynamics:
             geom=geoms,
             efc_address=np.arange(count) * rows,
         )
-        sized = {"contact": contact, "ncon": count, "nefc": count * rows}
-        return data.replace(_impl=data._impl.replace(**sized, efc_force=jnp.zeros(count * rows)))
+        return data.replace(_impl=data._impl.replace(contact=contact))
 
 
 _SMOOTH_STAGES = (
@@ -114,9 +119,6 @@ def _build_model(task: Task, slots: int) -> mujoco.MjModel:
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_EULER
     spec.option.cone = mujoco.mjtCone.mjCONE_PYRAMIDAL
     spec.option.jacobian = mujoco.mjtJacobian.mjJAC_DENSE
-    spec.option.iterations = _ITERATIONS
-    spec.option.ls_iterations = _LINE_SEARCH_ITERATIONS
-    spec.option.tolerance = _TOLERANCE
     spec.default.geom.contype = spec.default.geom.conaffinity = 0
     spec.worldbody.add_geom(type=_GEOM.mjGEOM_PLANE, size=(1, 1, 1))
 
