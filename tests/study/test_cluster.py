@@ -37,6 +37,8 @@ def head():
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_USAGE_STATS_ENABLED": "0",
+            # Ray also reports that its statistics are off. With no URL, that opens no socket.
+            "RAY_USAGE_STATS_REPORT_URL": "",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: never seek another address
         }
         environment.pop("CUDA_VISIBLE_DEVICES", None)
