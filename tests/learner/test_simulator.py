@@ -1,0 +1,52 @@
+"""The learner on the real simulator."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import pytest
+
+import fastc3po
+from fastc3po.learning.trainer import Trainer
+from fastc3po_envs import TaskError, load_task
+from fastc3po_envs.reference.client import reference_python
+from tests.learner.runs import SMALL, read_metrics, same_state
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_train_and_evaluate_a_task_file(cli, device):
+    Path("brief.toml").write_text('base = "PointGoal0"\nepisode_steps = 40\n')
+    status, _, error = cli(f"train brief.toml --steps 2048 --worlds 16 --device {device} --out run")
+    assert status == 0 and f"Device {device}" in error and "engine mjx" in error
+    last = read_metrics(fastc3po.Run("run"))[-1]
+    assert (last["step"], last["episode_length"], last["diverged"]) == (2048, 40, 0)
+    summary = json.loads(cli(f"eval run --episodes 16 --sample --json --device {device}")[1])
+    assert (summary["task"], summary["engine"], summary["device"]) == ("brief", "mjx", device)
+    assert 0 < summary["return"]["std"] < 1 and summary["cost"]["share_free"] == 1
+
+
+@pytest.mark.slow
+def test_a_resumed_run_equals_an_unbroken_one(monkeypatch):
+    def cost_of_moving(events):
+        return abs(events.action[0])
+
+    task = dataclasses.replace(SMALL["task"], cost_function=cost_of_moving)
+    options, iterate = SMALL | {"task": task, "worlds": 32}, Trainer.iterate
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Trainer, "iterate", lambda t: iterate(t) if t.iteration < 2 else 1 / 0)
+        fastc3po.train(**options)
+    run, unbroken = fastc3po.resume("run", task=task), fastc3po.train(**options | {"out": "whole"})
+    assert same_state(run, unbroken) and read_metrics(run) == read_metrics(unbroken)
+    assert 0.3 < read_metrics(run)[0]["cost_rate"] < 0.6  # the mean of |N(0, 0.6²)|, cut at 1
+
+
+@pytest.mark.slow
+def test_a_policy_plays_in_the_reference(train, cli):
+    try:
+        reference_python()
+    except TaskError as error:
+        pytest.skip(str(error))
+    train(task=load_task("PointGoal1"))
+    summary = json.loads(cli("eval run --engine safety-gymnasium --episodes 1 --json")[1])
+    assert summary["engine"] == "safety-gymnasium" and summary["return"]["mean"] != 0
+    assert summary["cost"]["by_source"].keys() == {"cost_hazards"}
