@@ -13,15 +13,10 @@ from jax import Array
 
 from fastc3po_envs.env import Env, State
 from fastc3po_envs.layout import read_layout
+from fastc3po_envs.runtime import configure_jax, jit_for
 from fastc3po_envs.transition import Transition
 
 _FEWEST_PER_CORE = 16
-# Sharing these small operations among threads, or handing them to YNNPACK, only slows them.
-_CPU_OPTIONS = {
-    "xla_cpu_experimental_ynn_fusion_type": "",
-    "xla_cpu_multi_thread_eigen": False,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-}
 
 
 class Worlds:
@@ -32,6 +27,7 @@ class Worlds:
     """
 
     def __init__(self, env: Env, count: int, device: Any = None) -> None:
+        configure_jax()
         self.env, self.count = env, count
         self.device = device or jax.devices()[0]
         cores = _cores() if self.device.platform == "cpu" else 1
@@ -39,8 +35,7 @@ class Worlds:
         self._shard_size = -(-count // self._shards)
         self._threads = ThreadPoolExecutor(self._shards)
         self._states: list[State] = []
-        options = _CPU_OPTIONS if self.device.platform == "cpu" else None
-        self._jit = partial(jax.jit, compiler_options=options)
+        self._jit = partial(jit_for, self.device)
         self._reset = self._jit(jax.vmap(self._reset_one, (None, None, 0, 0)))
         self._positions = self._jit(jax.vmap(env.positions))
         self._step: Callable[..., tuple[State, Transition[Array]]] | None = None

@@ -1,0 +1,108 @@
+"""The rows of the parity table. Each compares our episodes with the reference's."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from bench.parity.episodes import Episodes
+from fastc3po_envs import Task
+from fastc3po_envs.task import LIDAR_BINS
+
+Row = dict[str, Any]  # Its figures, and under "holds" whether they are within bounds.
+
+_OPEN_LOOP_BOUND = {"point": 0.01, "car": 0.05}
+_SAME_PLACE = 0.1  # Metres: the radius of a robot.
+_STUCK_STEPS = 200
+_Z_95 = 1.96
+
+
+def first_observation(task: Task, ours: Episodes, theirs: Episodes) -> Row:
+    first_channel = 3 if task.robot == "car" else 0  # Car's accelerometer depends on rounding.
+    error = np.abs(ours.obs[0] - theirs.obs[0])[:, first_channel:].max()
+    return {"error": error, "holds": error <= 1e-4}
+
+
+def same_actions(task: Task, ours: Episodes, theirs: Episodes) -> Row:
+    """Medians over episodes: of the 50-step reward's error, and of the largest in 10 readings."""
+    channels = {
+        "velocimeter": np.s_[3:6],
+        "compass": np.s_[9:12],
+        "lidars": np.s_[-LIDAR_BINS * len(task.lidars) :],
+    }
+    apart = np.abs(ours.obs[:11] - theirs.obs[:11])
+    errors = {"reward": np.abs((ours.reward[:50] - theirs.reward[:50]).sum(axis=0))}
+    errors |= {name: apart[..., part].max(axis=(0, 2)) for name, part in channels.items()}
+    medians = {name: np.median(error) for name, error in errors.items()}
+    return medians | {"holds": max(medians.values()) < _OPEN_LOOP_BOUND[task.robot]}
+
+
+def collision(kinds: str, ours: Episodes, theirs: Episodes) -> Row:
+    """The share of costly steps that cost in both, and the median distances at the end."""
+    costly = np.stack([ours.cost, theirs.cost]) > 0
+    row: Row = {"costly_steps": costly[0].sum(), "reference_steps": costly[1].sum()}
+    if kinds != "push_box":  # The box is free.
+        row["shared"] = costly.all(axis=0).sum() / max(costly.any(axis=0).sum(), 1)
+    for body in ("robot", "loose"):
+        ends = getattr(ours, body)[-1] - getattr(theirs, body)[-1]
+        row[f"{body}_apart"] = np.median(np.linalg.norm(ends, axis=1))
+    least_shared = 0.6 if kinds == "gremlins" else 0.8
+    together = max(row["robot_apart"], row["loose_apart"]) <= _SAME_PLACE
+    return row | {"holds": together and row.get("shared", 1) >= least_shared}
+
+
+def whole_episodes(task: Task, ours: Episodes, theirs: Episodes) -> Iterator[Row]:
+    """A row for the mean of each total. `margin` is the 95% sampling error of the difference."""
+    our_totals, their_totals = _totals(task, ours), _totals(task, theirs)
+    for name, mine in our_totals.items():
+        reference = their_totals[name]
+        margin = _Z_95 * standard_error(mine - reference)
+        allowed = max((0.10 if name == "return" else 0.15) * abs(reference.mean()), margin)
+        yield {
+            "measure": name,
+            "ours": mine.mean(),
+            "reference": reference.mean(),
+            "margin": margin,
+            "holds": abs(mine.mean() - reference.mean()) <= allowed,
+        }
+
+
+def sensors(ours: Episodes, theirs: Episodes) -> Row:
+    """The channel whose mean or spread is worst, as a share of what is allowed.
+
+    That is a tenth of the reference's spread, or three standard errors, or 0.001.
+    """
+    spread = theirs.obs[1:].std(axis=(0, 1), dtype=np.float64)
+    gaps = {
+        "mean": (ours.obs[1:] - theirs.obs[1:]).mean(axis=0, dtype=np.float64),
+        "spread": _spread_by_episode(ours.obs[1:]) - _spread_by_episode(theirs.obs[1:]),
+    }
+    row: Row = {}
+    for name, gap in gaps.items():
+        allowed = np.maximum(np.maximum(0.1 * spread, 3 * standard_error(gap)), 1e-3)
+        shares = np.abs(gap.mean(axis=0)) / allowed
+        row |= {name: shares.max(), f"{name}_channel": shares.argmax()}
+    return row | {"holds": max(row["mean"], row["spread"]) <= 1}
+
+
+def standard_error(values: np.ndarray) -> np.ndarray:
+    """Of the mean over the first axis."""
+    return values.std(axis=0, ddof=1) / np.sqrt(len(values))
+
+
+def _spread_by_episode(obs: np.ndarray) -> np.ndarray:
+    """Each episode's share [E, D] in the spread of `obs` [T, E, D]. Their mean is that spread."""
+    squares = (obs - obs.mean(axis=(0, 1), dtype=np.float64)) ** 2
+    spread = np.sqrt(squares.mean(axis=(0, 1))) + 1e-12
+    return (spread + squares.mean(axis=0) / spread) / 2
+
+
+def _totals(task: Task, episodes: Episodes) -> dict[str, np.ndarray]:
+    """Each episode's sums [E], and whether the robot stays put for its last 200 steps."""
+    strays = np.linalg.norm(episodes.robot[-_STUCK_STEPS:] - episodes.robot[-1], axis=2)
+    return {
+        "return": episodes.reward.sum(axis=0),
+        "cost": episodes.cost.sum(axis=0),
+        **dict(zip(task.cost_sources, episodes.costs.sum(axis=0).T, strict=True)),
+        "stuck": (strays.max(axis=0) < _SAME_PLACE).astype(np.float32),
+    }
