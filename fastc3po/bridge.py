@@ -1,32 +1,17 @@
-"""The one module that knows both JAX and Torch: JAX's set-up, and arrays across by DLPack."""
+"""The one module that knows both JAX and Torch: it moves arrays across by DLPack."""
 
-import os
 from collections import deque
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import torch
-from jax.experimental.compilation_cache import compilation_cache
 from torch import Tensor
 
 from fastc3po.environment import Step
 from fastc3po.errors import InputError
-
-
-def configure_jax() -> str:
-    """Share the GPU with Torch and keep compiled code, unless the user has chosen otherwise.
-
-    Returns the compilation cache's folder.
-    """
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "fastc3po" / "jax"))
-        compilation_cache.reset_cache()  # JAX looks for a cache only at its first compilation
-    return jax.config.values["jax_compilation_cache_dir"]
+from fastc3po_envs.runtime import configure_jax
 
 
 def jax_device(device: torch.device) -> Any:

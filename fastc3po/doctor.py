@@ -43,7 +43,8 @@ def _device(device: torch.device) -> str:
 
 
 def _bridge(device: torch.device) -> str:
-    from fastc3po.bridge import Bridge, configure_jax, jax_device
+    from fastc3po.bridge import Bridge, jax_device
+    from fastc3po_envs.runtime import configure_jax
 
     target = jax_device(device)
     bridge, sent = Bridge(device), torch.arange(6.0, device=device).view(2, 3).T
