@@ -122,7 +122,7 @@ class Settings:
     )
     multiplier_lr: float = _setting(0.05, real(0, 10), "Its learning rate, per 30,000 steps.")
     multiplier_gain: float = _setting(
-        1.0, real(0, 100), "Its immediate response to the relative excess of cost."
+        4.0, real(0, 100), "Its immediate response to the relative excess of cost."
     )
 
     @property

@@ -118,20 +118,26 @@ class Arms(gymnasium.vector.VectorEnv):
         return np.zeros((self.num_envs, 1), np.float32), reward, over, ~over, {}
 
 
-class Throttle(Homing):
-    """A simulator where speed v in [0, 1] earns v / 40 a step, and costs 1 with chance v² / 10.
+class Throttle:
+    """Worlds where speed v in [0, 1] earns v / 40 a step, and costs 1 with chance v² / 10.
 
-    In 1,000 steps, a cost limit of L allows a return of at most 2.5 √L.
+    In 1,000 steps, a cost limit of L allows a mean return of at most 2.5 √L. As on the real tasks,
+    most of a reward's spread is not the action's doing.
     """
 
-    def step(self, actions):
-        speed = (actions[:, 0] + 1) / 2
-        cost = (torch.rand(self.count, generator=self.luck) < speed**2 / 10).float()
-        return super().step(0 * actions)._replace(reward=speed / 40, cost=cost)
+    def __init__(self, count):
+        self.count, self.device = count, torch.device("cpu")
 
-    def reset(self, seed, **options):
-        self.luck = torch.Generator().manual_seed(seed + options["first_world"])
-        return super().reset(seed, **options)
+    def reset(self, seed, **_):
+        self.luck = torch.Generator().manual_seed(seed)
+        return torch.zeros(self.count, 3)
+
+    def step(self, actions):
+        speed, obs = (actions[:, 0] + 1) / 2, torch.zeros(self.count, 3)
+        reward = speed / 40 + torch.randn(self.count, generator=self.luck) / 8
+        cost = (torch.rand(self.count, generator=self.luck) < speed**2 / 10).float()
+        no = torch.zeros(self.count, dtype=torch.bool)
+        return Step(obs, obs, reward, cost, cost[:, None], no, no, no, no.int())
 
 
 gymnasium.register("Countdown-v0", Countdown)

@@ -1,0 +1,124 @@
+"""Trust regions, the Lagrange multiplier, and the cost limit that they serve."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import minimize
+
+from fastc3po.learning.multiplier import Multiplier
+from fastc3po.learning.trainer import Trainer
+from fastc3po.learning.trust_region import best_step
+from fastc3po.settings import Settings
+from fastc3po_envs import load_task
+from tests.learner.toys import Throttle
+from tests.learner.updates import new_learner, update, window_of
+
+
+def trpo_step(seed, **options):
+    """The metrics, and the KL and the surrogate gain by torch.distributions in float64."""
+    learner = new_learner(algo="trpo", seed=seed, gamma=0, **options)
+    window, before = window_of(torch.zeros(8, 64), seed), copy.deepcopy(learner.policy.actor)
+    # Actions near a target that depends on the observation pay, so the spread shrinks too.
+    reward = -(window.actions - 0.3 * window.obs[..., :2]).square().sum(-1)
+    metrics = update(learner, window._replace(reward=reward))
+    old, new = (
+        torch.distributions.Normal(actor.mean(window.obs.double()), actor.log_std.exp())
+        for actor in (before.double(), learner.policy.actor.double())
+    )
+    ratio = (new.log_prob(window.actions) - old.log_prob(window.actions)).sum(-1).exp()
+    kl = torch.distributions.kl_divergence(new, old).sum(-1).mean()
+    return metrics, kl.item(), ((ratio - 1) * (reward - reward.mean())).mean().item()
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("max_kl", [0.001, 0.01, 0.1])
+def test_trpo_uses_its_kl_bound_and_keeps_it(seed, max_kl):
+    metrics, kl, gain = trpo_step(seed, max_kl=max_kl)
+    assert 0.5 * max_kl < kl <= max_kl and gain > 0
+    assert metrics["kl"] == pytest.approx(kl, rel=1e-3)
+
+
+def test_trpo_backtracks_where_the_quadratic_model_fails():
+    metrics, kl, gain = trpo_step(0, max_kl=1, damping=1e-4)
+    assert 0 < metrics["backtracks"] < 10 and kl <= 1 and gain > 0
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("case", "excess"),  # as a share of the most cost that a step can shed
+    [("inactive", -1.5), ("inactive", -0.99), ("active", -0.1), ("active", 0.6), ("none", 1.5)],
+)
+def test_cpos_step_solves_its_program_as_scipy_does(seed, case, excess):
+    rng = np.random.default_rng(seed)
+    root, gain = rng.normal(size=(5, 5)), rng.normal(size=5)
+    metric, cost = root @ root.T + np.eye(5), gain + 0.7 * rng.normal(size=5)
+    region = {"type": "ineq", "fun": lambda x: 1 - 0.5 * x @ metric @ x / 0.01}
+
+    def least(direction, *constraints):
+        options = {"constraints": constraints, "method": "SLSQP", "tol": 1e-12}
+        return minimize(lambda x: direction @ x, np.full(5, 1e-3), **options).x
+
+    safest = least(cost, region)
+    excess *= -cost @ safest
+    limit = {"type": "ineq", "fun": lambda x: -excess - cost @ x}
+    expected = safest if case == "none" else least(-gain, region, limit)
+    assert (
+        np.sign(round(limit["fun"](expected), 6)) == {"inactive": 1, "active": 0, "none": -1}[case]
+    )
+    fisher = torch.tensor(metric)
+    step = best_step(fisher.mv, 0.01, torch.tensor(gain), torch.tensor(cost), excess)
+    np.testing.assert_allclose(step, expected, atol=1e-5)
+
+
+def test_at_the_papers_batch_the_multiplier_is_adam_on_a_softplus():
+    multiplier = Multiplier(Settings(multiplier_gain=0))
+    x = torch.tensor(np.log(np.e - 1), requires_grad=True)
+    adam = torch.optim.Adam([x], lr=0.05)
+    for cost in np.random.default_rng(0).uniform(0, 60, 50):
+        x.grad = torch.tensor(25 - cost)
+        adam.step()
+        multiplier.update(cost, 30_000)
+        assert multiplier.value == pytest.approx(np.logaddexp(0, x.item()), rel=1e-9)
+
+
+@pytest.mark.parametrize("batch", [8 * 32, 256 * 32, 4096 * 32])
+def test_the_multipliers_pace_is_set_by_steps_and_not_by_batches(batch):
+    def final(batch):
+        multiplier, rng = Multiplier(Settings()), np.random.default_rng(0)
+        for _ in range(round(3e6 / batch)):  # a smaller batch has the noisier estimate
+            multiplier.update(60 + rng.normal(0, 1000 / batch**0.5), batch)
+        return multiplier.value
+
+    assert final(30_000) > 6
+    assert final(batch) == pytest.approx(final(30_000), rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("algo", "limit", "worlds", "steps"),
+    [
+        ("c3po-lag", 15, 4096, "3M"),
+        ("cpo", 15, 2048, "1.5M"),
+        *(
+            pytest.param(*case, "10M", marks=pytest.mark.slow)
+            for case in [
+                ("c3po-lag", 15, 4096),
+                ("ppo-lag", 15, 1024),
+                ("ppo-lag", 50, 4096),
+                ("trpo-lag", 15, 4096),
+            ]
+        ),
+    ],
+)
+def test_a_constrained_learner_ends_at_its_limit(algo, limit, worlds, steps):
+    # The multiplier's settings are the defaults. The first policy spends 32.
+    options = {"gamma": 0, "epochs": 1, "minibatches": 4, "policy_lr": 0.02}
+    learner = new_learner(algo=algo, cost_limit=limit, worlds=worlds, steps=steps, **options)
+    trainer, rows = Trainer(load_task("PointGoal1"), Throttle(worlds), learner), []
+    trainer.start()
+    while not trainer.finished:
+        rows.append(trainer.iterate())
+    late = rows[-len(rows) // 10 :]
+    assert np.mean([row["cost_estimate"] for row in late]) == pytest.approx(limit, rel=0.15)
+    assert np.mean([row["return_estimate"] for row in late]) > 0.8 * 2.5 * limit**0.5

@@ -1,0 +1,42 @@
+"""One update of a learner, on a window that the test writes."""
+
+import torch
+
+from fastc3po.defaults import complete_settings
+from fastc3po.learning import learner as learner_module
+from fastc3po.learning.learner import Learner
+from fastc3po.learning.rollout import Window
+from fastc3po.learning.rows import Rows
+from fastc3po.settings import read_settings
+from fastc3po.spaces import Spaces
+from fastc3po.team import ALONE
+from tests.learner.runs import SHORT_TASK
+
+SPACES = Spaces(3, (-1.0, -1.0), (1.0, 1.0))
+
+
+def new_learner(**options):
+    settings = complete_settings(SHORT_TASK, read_settings({"hidden": (4,)} | options), "cpu")
+    return Learner(SPACES, settings, torch.device("cpu"))
+
+
+def window_of(reward, seed=0, **fields):
+    """Random observations and actions around `reward` [T, N], with no cost and no ending."""
+    reward = torch.as_tensor(reward, dtype=torch.float32)
+    luck, no = torch.Generator().manual_seed(seed), torch.zeros_like(reward, dtype=torch.bool)
+    obs = torch.randn(len(reward) + 1, reward.shape[1], 3, generator=luck)
+    actions = 0.6 * torch.randn(*reward.shape, 2, generator=luck)
+    window = Window(obs[:-1], actions, obs[1:], reward, 0 * reward, no, no, no, no.int())
+    return window._replace(**fields)
+
+
+def update(learner, window, episode_steps=20):
+    return learner.update(window, Rows(window, ALONE), episode_steps, 1.0)
+
+
+def coefficients(learner, window, monkeypatch, episode_steps=20):
+    """[T, N]: what the update hands its policy step, to multiply each ∇log π by."""
+    batches = []
+    monkeypatch.setattr(learner_module, "clipped_step", lambda b, *_: batches.append(b) or {})
+    update(learner, window, episode_steps)
+    return batches[0].advantages.view_as(window.reward).double().numpy()
