@@ -1,0 +1,252 @@
+"""The parts of one update, against NumPy in float64."""
+
+import math
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import ndtr, ndtri
+from scipy.stats import norm
+from torch.overrides import TorchFunctionMode
+
+from fastc3po.defaults import complete_settings
+from fastc3po.distributions import Categorical, Gaussian
+from fastc3po.learning.advantage import Appraiser
+from fastc3po.learning.clipped import log_clip, ratio_clip
+from fastc3po.learning.learner import Learner
+from fastc3po.learning.trainer import Trainer
+from fastc3po.normaliser import Normaliser
+from fastc3po.tasks import spaces_of
+from tests.learner.objectives import prospect
+from tests.learner.runs import SHORT_TASK, read_metrics
+from tests.learner.toys import Homing
+from tests.learner.updates import coefficients, new_learner, update, window_of
+
+REWARD = np.random.default_rng(0).normal(size=(6, 10))
+COST = np.random.default_rng(1).integers(2, size=(6, 10))
+
+
+def test_equation_14_drops_the_ratio_from_ppos_gradient():
+    ratio = torch.tensor([0.5, 0.9, 1.1, 1.5] * 2, dtype=torch.float64)
+    advantages = torch.tensor([2.0] * 4 + [-3.0] * 4)
+    free = torch.tensor([1, 1, 1, 0, 0, 1, 1, 1])  # only a move that pays is clipped
+    for objective, factor in [(log_clip, 1), (ratio_clip, ratio)]:
+        log_ratio = ratio.log().requires_grad_()
+        objective(log_ratio, advantages, 0.2).sum().backward()
+        torch.testing.assert_close(log_ratio.grad, (free * advantages * factor).double())
+
+
+def test_c3po_and_ppo_agree_on_their_first_step_only():
+    def kl(algo, epochs):
+        learner = new_learner(
+            algo=algo, risk="wang:1", epochs=epochs, minibatches=1, policy_lr=0.02
+        )
+        return update(learner, window_of(REWARD))["kl"]
+
+    assert kl("c3po", 1) == kl("ppo", 1)
+    assert kl("c3po", 4) != pytest.approx(kl("ppo", 4), rel=1e-3)
+
+
+def test_the_policy_stops_at_the_first_epoch_past_the_kl_limit():
+    def passes(**options):
+        metrics = update(new_learner(minibatches=1, policy_lr=0.01, **options), window_of(REWARD))
+        return metrics["policy_epochs"], metrics["kl"]
+
+    epochs, kl = passes(epochs=80, kl_stop=0.005)
+    assert 1 < epochs < 80 and kl >= 0.005
+    assert passes(epochs=epochs, kl_stop=1e6) == (epochs, kl)
+    assert passes(epochs=epochs - 1, kl_stop=1e6)[1] < 0.005
+
+
+def test_minibatches_without_any_weight_do_no_harm():
+    # One window in 10 has weight, and each minibatch is one row.
+    learner = new_learner(risk="cvar:0.1", minibatches=60, epochs=1)
+    metrics = update(learner, window_of(REWARD))
+    assert metrics["effective_windows"] == pytest.approx(1) and 0 < metrics["kl"] < 0.03
+    assert all(tensor.isfinite().all() for tensor in learner.state().values())
+
+
+def values_of(learner, name, obs):
+    """A critic's values from its saved weights, for observations that pass unscaled."""
+    state = {key: tensor.double().numpy() for key, tensor in learner.state().items()}
+    first, last = f"{name}.value.0", f"{name}.value.2"
+    hidden = np.tanh(obs.numpy() @ state[f"{first}.weight"].T + state[f"{first}.bias"])
+    return hidden @ state[f"{last}.weight"][0] + state[f"{last}.bias"]
+
+
+def gae(gains, values, next_values, gamma, lam):
+    errors = gains + gamma * next_values - values
+    decay = (gamma * lam) ** np.arange(len(gains))
+    return np.array([decay[: len(gains) - t] @ errors[t:] for t in range(len(gains))])
+
+
+def critic_gae(learner, name, gains, window, lam=0.95):
+    values = (values_of(learner, name, obs) for obs in (window.obs, window.final_obs))
+    return gae(gains, *values, 0.99, lam)
+
+
+def standardised(values):
+    return (values - values.mean()) / values.std()
+
+
+def wang_weights(outcomes):
+    table = len(outcomes) * np.diff(ndtr(ndtri(np.linspace(0, 1, len(outcomes) + 1)) + 0.75))
+    return table[outcomes.argsort().argsort()]
+
+
+@pytest.mark.parametrize("ladder", ["base", "utg", "gae", "tr"])
+def test_each_stage_of_the_ladder_follows_its_equation(ladder, monkeypatch):
+    learner = new_learner(ladder=ladder, tail=0, penalty=0.5)
+    window, gains = window_of(REWARD, cost=torch.tensor(COST).float()), REWARD - 0.5 * COST
+    advantages = critic_gae(learner, "critic", gains, window)  # 13
+    if ladder == "base":  # 10
+        advantages = np.broadcast_to(gains.sum(0), gains.shape)
+    elif ladder == "utg":  # 11
+        advantages = gains[::-1].cumsum(0)[::-1] - values_of(learner, "critic", window.obs)
+    expected = standardised(advantages) * wang_weights(gains.sum(0))
+    np.testing.assert_allclose(coefficients(learner, window, monkeypatch), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("ladder", "steps"), [("base", 1), ("utg", 1), ("gae", 1), ("tr", 6)])
+def test_only_the_top_of_the_ladder_reuses_a_batch(ladder, steps):
+    learner = new_learner(ladder=ladder, epochs=3, minibatches=2)
+    update(learner, window_of(REWARD))
+    assert learner.state()["policy_optimiser.0.step"] == steps
+
+
+def test_cpt_takes_utility_step_by_step_from_a_reference_scaled_to_the_window(monkeypatch):
+    learner = new_learner(risk="cpt:reference=2", tail=0, window=6)
+    objective, window = prospect(2 * 6 / 20), window_of(REWARD)
+    sums = np.vstack([np.zeros(10), REWARD.cumsum(0)])
+    utilities = np.diff(np.vectorize(objective.u)(sums), axis=0)
+    ranks, p = sums[-1].argsort().argsort(), np.linspace(0, 1, 11)
+    losses, gains = np.diff(objective.loss_w(p)), -np.diff(objective.gain_w(1 - p))
+    weights = np.where(sums[-1] < objective.reference, losses[ranks], gains[ranks])
+    expected = standardised(critic_gae(learner, "critic", utilities, window))
+    actual = coefficients(learner, window, monkeypatch)
+    np.testing.assert_allclose(actual, expected * weights / weights.mean(), atol=1e-5)
+
+
+def test_c3po_lag_ranks_by_priced_cost_and_weights_the_combined_advantage(monkeypatch):
+    price = {"initial_multiplier": 3, "multiplier_lr": 0, "multiplier_gain": 0}
+    learner = new_learner(algo="c3po-lag", tail=0, **price)
+    window = window_of(REWARD, cost=torch.tensor(COST).float())
+    risks = critic_gae(learner, "cost_critic", COST, window)
+    combined = standardised(critic_gae(learner, "critic", REWARD, window))
+    combined = (combined - 3 * (risks - risks.mean())) / (1 + 3)
+    expected = combined * wang_weights((REWARD - 3 * COST).sum(0))
+    np.testing.assert_allclose(coefficients(learner, window, monkeypatch), expected, atol=1e-5)
+
+
+def test_the_paper_preset_fits_the_value_first_and_does_not_bootstrap(monkeypatch):
+    learner = new_learner(preset="paper", tail=0, epochs=30, value_lr=0.03)
+    window, fit, targets = window_of(REWARD), Appraiser._fit, []
+    window = window._replace(truncated=(torch.arange(6) == 5)[:, None].expand(6, 10))
+    monkeypatch.setattr(Appraiser, "_fit", lambda a, t, *r: targets.append(t) or fit(a, t, *r))
+    actual = coefficients(learner, window, monkeypatch)
+
+    np.testing.assert_allclose(targets[0], gae(REWARD, 0, 0, 0.99, 1), atol=1e-5)
+    values = values_of(learner, "critic", window.obs)  # as fitted
+    assert values.std() > 0.2
+    advantages = gae(REWARD, values, np.vstack([values[1:], np.zeros(10)]), 0.99, 0.97)
+    expected = standardised(advantages) * wang_weights(REWARD.sum(0))
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+def test_the_paper_preset_has_the_papers_values(train):
+    expected = {"worlds": 30, "hidden": (256, 256), "initial_log_std": -0.5, "anneal": False}
+    expected |= {"epochs": 80, "minibatches": 1, "policy_lr": 3e-4, "value_lr": 1e-3, "clip": 0.2}
+    expected |= {"kl_stop": 0.012, "gamma": 0.99, "lam": 0.97, "penalty": 0.05, "cost_limit": 25}
+    expected |= {"initial_multiplier": 1, "multiplier_lr": 0.05, "multiplier_gain": 0}
+    expected |= {"max_kl": 0.01, "damping": 0.1, "clipped_actions": True}
+    for device in ("cpu", "cuda"):
+        settings = complete_settings(SHORT_TASK, {"preset": "paper"}, device)
+        assert expected.items() <= vars(settings).items()
+    rows = read_metrics(train(preset="paper", worlds=None, steps=1200))
+    assert [(row["step"], row["episodes"]) for row in rows] == [(600, 30), (1200, 30)]
+
+
+def test_the_normaliser_equals_one_pass_over_all_that_it_saw():
+    obs = np.random.default_rng(0).normal([1e4, 0, 9.81], [2, 30, 1e-6], (500, 3)).astype("f4")
+    normaliser = Normaliser(3, quiet_std=0.02)
+    for part in np.split(obs, [1, 8, 300]):
+        normaliser.absorb(torch.tensor(part))
+    mean, std = obs.mean(0, dtype="f8"), obs.std(0, dtype="f8")
+    np.testing.assert_allclose(normaliser.mean, mean, rtol=1e-12)
+    np.testing.assert_allclose(normaliser.variance, std**2, rtol=1e-6)
+    # One standard deviation, far too many, and an offset in a channel that was constant.
+    seen = normaliser(torch.tensor(mean + np.array([std[0], -1e6, 0.01])).float())
+    assert seen.tolist() == pytest.approx([1, -5, 0], abs=1e-3)
+
+
+def test_distributions_match_scipy_and_torch():
+    mean, log_std = torch.tensor([[0.2, -0.7]]), torch.tensor([-0.5, 0.3])
+    first, second = norm(0.2, math.exp(-0.5)), norm(-0.7, math.exp(0.3))
+    actions, gaussian = torch.tensor([[0.5, -1.5], [1.2, 0]]), Gaussian(mean, log_std)
+    plain = first.logpdf([0.5, 1.2]) + second.logpdf([-1.5, 0])
+    clipped = [first.logpdf(0.5) + second.logcdf(-1), first.logsf(1) + second.logpdf(0)]
+    assert gaussian.log_prob(actions).tolist() == pytest.approx(plain)
+    assert Gaussian(mean, log_std, True).log_prob(actions).tolist() == pytest.approx(clipped)
+
+    theirs, logs = torch.distributions, torch.tensor([[0.2, 0.3, 0.5], [0.6, 0.3, 0.1]]).log()
+    normals = theirs.Normal(mean, log_std.exp()), theirs.Normal(-mean, 1)
+    other, choice = Gaussian(-mean, torch.zeros(2)), Categorical(logs[0])
+    torch.testing.assert_close(gaussian.kl(other), theirs.kl_divergence(*normals).sum(1))
+    torch.testing.assert_close(gaussian.entropy(), normals[0].entropy().sum(1))
+    choices = [theirs.Categorical(logits=row) for row in logs]
+    torch.testing.assert_close(choice.kl(Categorical(logs[1])), theirs.kl_divergence(*choices))
+    draws = Categorical(logs[0].expand(40_000, 3)).sample(torch.Generator().manual_seed(0))
+    assert (draws.bincount() / 40_000).tolist() == pytest.approx([0.2, 0.3, 0.5], abs=0.01)
+
+
+class HostReads(TorchFunctionMode):
+    """Counts the calls that would make the host wait for a GPU."""
+
+    WAITING = frozenset(
+        [
+            "item",
+            "tolist",
+            "numpy",
+            "cpu",
+            "__array__",
+            "__bool__",
+            "__int__",
+            "__float__",
+            "__index__",
+            "nonzero",
+            "unique",
+            "masked_select",
+            "equal",
+        ]
+    )
+
+    def __init__(self):
+        super().__init__()
+        self.calls = Counter()
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name = function.__name__
+        if name == "__getitem__":  # a mask makes the result's size depend on the data
+            indices = args[1] if isinstance(args[1], tuple) else [args[1]]
+            self.calls["mask"] += any(getattr(each, "dtype", 0) == torch.bool for each in indices)
+        self.calls[name] += name in self.WAITING
+        return function(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("options", [{}, {"algo": "c3po-lag"}, {"estimator": "exact"}], ids=str)
+def test_the_kl_once_an_epoch_is_all_that_the_loops_read_back(options):
+    def reads(**shape):
+        given = {"worlds": 8, "window": 24, "epochs": 1, "minibatches": 2, "kl_stop": 1e6}
+        settings, cpu = new_learner(**given | options | shape).settings, torch.device("cpu")
+        learner = Learner(spaces_of(SHORT_TASK), settings, cpu)
+        trainer = Trainer(SHORT_TASK, Homing(SHORT_TASK, 8, cpu), learner)
+        trainer.start()
+        trainer.iterate()
+        with HostReads() as mode:
+            trainer.iterate()
+        return +mode.calls
+
+    least = reads()
+    assert reads(window=48, minibatches=8) == least
+    assert reads(epochs=4) - least == {"item": 3}
