@@ -15,7 +15,16 @@ from fastc3po.checkpoint import FORMAT, require_known_format
 from fastc3po.errors import InputError
 from fastc3po.files import remove_leftovers, require_writable, write_atomically
 
-_LIBRARIES = ("fastc3po", "torch", "triton", "jax", "mujoco", "mujoco-mjx", "gymnasium", "numpy")
+_LIBRARIES = (
+    "fastc3po",
+    "torch",
+    "triton",
+    "jax",
+    "mujoco-core",
+    "mujoco-mjx",
+    "gymnasium",
+    "numpy",
+)
 
 
 def library_versions() -> dict[str, str]:
