@@ -37,21 +37,24 @@ class Config:
         return self.task
 
 
-def read_config(path: Path) -> Config:
+def read_toml(path: Path, kind: str) -> tuple[str, dict[str, Any]]:
+    """The text and the table of a file that messages call `kind`."""
     try:
         if path.stat().st_size > _MAX_BYTES:
-            raise InputError(f"{path} is larger than {_MAX_BYTES:,} bytes, so it is no config.")
+            raise InputError(f"{path} is larger than {_MAX_BYTES:,} bytes, so it is no {kind}.")
         text = path.read_text(encoding="utf-8-sig")
-        table = tomllib.loads(text)
+        return text, tomllib.loads(text)
     except OSError as error:
-        raise InputError(f"Cannot read the config file {path}: {error.strerror}.") from None
+        raise InputError(f"Cannot read the {kind} {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(
-            f'{path} is not valid TOML: {error}. Text needs quotes, as in steps = "10M".'
-        ) from None
+        advice = 'Write key = value with plain spaces, and text in straight quotes: steps = "10M".'
+        raise InputError(f"{path} is not valid TOML: {error}. {advice}") from None
 
+
+def read_config(path: Path) -> Config:
+    text, table = read_toml(path, "config file")
     config, seen = Config(path), set()
     # The task comes last, because the engine says how to read it.
     for key in sorted(table, key=lambda key: key.lower() == "task"):
@@ -60,9 +63,9 @@ def read_config(path: Path) -> Config:
             if name in seen:
                 raise InputError(f"{name} is set twice.")
             seen.add(name)
-            _read_entry(config, name, table[key])
+            read_entry(config, name, table[key])
         except (InputError, TaskError) as error:
-            raise InputError(f"{path}{_line_of(key, text)}: {error}") from None
+            raise InputError(f"{path}{line_of(key, text)}: {error}") from None
     return config
 
 
@@ -79,7 +82,8 @@ def functions_of(task: AnyTask) -> tuple[str, ...]:
     return tuple(name for name in _FUNCTIONS if getattr(task, name, None) is not None)
 
 
-def _read_entry(config: Config, name: str, value: Any) -> None:
+def read_entry(config: Config, name: str, value: Any) -> None:
+    """Check one of the file's values, and put it into `config`."""
     if name == "task":
         config.task = _read_task(value, config)
     elif name == "python_functions":
@@ -102,6 +106,7 @@ def _read_task(entry: Any, config: Config) -> AnyTask:
     return find_task(config.path.parent / entry if entry.lower().endswith(".toml") else entry)
 
 
-def _line_of(key: str, text: str) -> str:
+def line_of(key: str, text: str) -> str:
+    """The words that follow a file's name to say where it sets `key`."""
     found = re.search(rf"""^[ \t\["']*{re.escape(key)}["' \t]*[=\].]""", text, re.MULTILINE)
     return f", line {text.count(chr(10), 0, found.start()) + 1}" if found else ""

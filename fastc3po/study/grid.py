@@ -4,14 +4,13 @@ import hashlib
 import itertools
 import math
 import re
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
-from fastc3po.config import Config, _line_of, _read_entry
+from fastc3po.config import Config, line_of, read_entry, read_toml
 from fastc3po.defaults import complete_settings
 from fastc3po.errors import InputError, suggest
 from fastc3po.outside import GymTask
@@ -22,7 +21,6 @@ from fastc3po.study.scores import DEFAULT_EPISODES
 from fastc3po.study.text import printable
 from fastc3po_envs import TaskError
 
-_MAX_BYTES = 1_000_000
 _KEYS = ("task", "episodes", *vars(Settings()))
 _SINGLE = ("episodes", "device")  # these do not change what a run learns
 
@@ -40,7 +38,7 @@ class Trial:
 
 def read_grid(path: Path) -> list[Trial]:
     """Every combination, seed by seed, so that an unfinished sweep already compares them all."""
-    text, table = _read_toml(path)
+    text, table = read_toml(path, "sweep file")
     entries = {key: _alternatives(key, value) for key, value in table.items()}
     if (count := math.prod(map(len, entries.values()))) > MAX_RUNS:
         raise InputError(f"{path} makes {count:,} runs, and a sweep takes at most {MAX_RUNS:,}.")
@@ -53,7 +51,7 @@ def read_grid(path: Path) -> list[Trial]:
                 raise InputError(f"{name} is set twice.")
             axes[name] = _read_axis(path, name, values)
         except (InputError, TaskError) as error:
-            raise InputError(f"{path}{_line_of(key, text)}: {error}") from None
+            raise InputError(f"{path}{line_of(key, text)}: {error}") from None
     if "task" not in axes:
         raise InputError(f'{path} names no task. Add task = "PointGoal1", or a list of tasks.')
 
@@ -63,21 +61,6 @@ def read_grid(path: Path) -> list[Trial]:
         _trial(path, dict(zip(axes, values, strict=True)), [*varied, "seed"])
         for values in itertools.product(*axes.values())
     ]
-
-
-def _read_toml(path: Path) -> tuple[str, dict[str, Any]]:
-    try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise InputError(f"{path} is larger than {_MAX_BYTES:,} bytes, so it is no sweep file.")
-        text = path.read_text(encoding="utf-8-sig")
-        return text, tomllib.loads(text)
-    except OSError as error:
-        raise InputError(f"Cannot read the sweep file {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        advice = 'Text needs straight quotes, as in risk = ["neutral", "wang:0.75"].'
-        raise InputError(f"{path} is not valid TOML: {error}. {advice}") from None
 
 
 def _alternatives(key: str, value: Any) -> list[Any]:
@@ -106,7 +89,7 @@ def _read_value(path: Path, name: str, value: Any) -> Any:
     if name == "episodes":
         return whole(1, MAX_EPISODES)(name, value)
     config = Config(path)
-    _read_entry(config, name, value)
+    read_entry(config, name, value)
     return config.task if name == "task" else config.settings[name]
 
 
