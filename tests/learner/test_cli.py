@@ -1,0 +1,102 @@
+"""Mistakes, help and the doctor, on the command line."""
+
+import subprocess
+import sys
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+import torch
+
+from fastc3po import doctor
+from fastc3po.cli import main
+from fastc3po.settings import Settings
+from tests.learner.runs import contents
+
+
+def assert_refused(answer, message):
+    status, out, error = answer
+    assert (status, out) == (2, "")
+    assert error.startswith("fastc3po: ") and error.count("\n") == 1 and message in error
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("", "Name a task"),
+        ("PointGaol1", "Did you mean PointGoal1?"),
+        ("missing.toml", "Cannot read the task file missing.toml"),
+        ("PointGoal0 --risk wang", "such as wang:0.75"),
+        ("PointGoal0 --risk wang:nan", "Wang's eta must be from"),
+        ("PointGoal0 --risk cvar:1.5", "CVaR's alpha must be from"),
+        ("PointGoal0 --risk cpt:referense=1", "Did you mean 'reference'?"),
+        ("PointGoal0 --risk cpt --algo ppo-lag", "Use wang, pow or cvar"),
+        ("PointGoal0 --steps 0", "steps must be a whole number"),
+        ("PointGoal0 --steps 1.5", "steps must be a whole number"),
+        ("PointGoal0 --steps lots", "10M, 1e7 or 10_000_000"),
+        ("PointGoal0 --steps 1e999999999", "steps must be a whole number"),
+        ("PointGoal0 --penalty nan", "penalty must be a number"),
+        ("PointGoal0 --algo sac", "Choose from: c3po, ppo"),
+        ("PointGoal0 --engine bullet", "Choose from: mjx"),
+        ("PointGoal0 --config missing.toml", "Cannot read the config file missing.toml"),
+        ("PointGoal0 --config typo.toml", "line 2: Unknown setting 'penalti'. Did you mean"),
+        ("PointGoal0 --device cuda", "Pass --device cpu"),
+        ("PointGoal0 --worlds 1e9", "GB of memory"),
+        ("PointGoal0 --init missing", "No run at"),
+        ("PointGoal0 --out typo.toml/run", "it is a file"),
+    ],
+)
+def test_a_mistake_in_train_gives_one_message_and_writes_nothing(
+    cli, monkeypatch, arguments, message
+):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    Path("typo.toml").write_text("seed = 1\npenalti = 0.1\n")
+    assert_refused(cli(f"train {arguments}"), message)
+    assert list(Path().iterdir()) == [Path("typo.toml")]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train PointGoal0 --out run", "already holds a run"),
+        ("eval missing", "missing: it is not a folder"),
+        ("eval run --episodes 0", "episodes must be a whole number"),
+        ("eval run --task CarGoal1", "does not fit SafetyCarGoal1"),
+        ("eval run --engine bullet", "Choose from: mjx"),
+        ("eval run --episodes-out run/metrics.jsonl", "part of the run"),
+    ],
+)
+def test_a_mistake_leaves_a_run_as_it_was(train, cli, line, message):
+    train(steps=128)
+    before = contents("run")
+    assert_refused(cli(line), message)
+    assert contents("run") == before and list(Path().iterdir()) == [Path("run")]
+
+
+def test_a_misspelt_flag_is_named(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["train", "PointGoal0", "--stpes", "1M"])
+    assert "--stpes" in capsys.readouterr().err and not list(Path().iterdir())
+
+
+def test_help_lists_every_setting_without_importing_torch_or_jax():
+    script = """
+import contextlib, sys
+from fastc3po.cli import main, runs, studies
+for command in [[], *([name] for name in runs.COMMANDS | studies.COMMANDS)]:
+    with contextlib.suppress(SystemExit):
+        main([*command, "--help"])
+assert not {"torch", "jax"} & sys.modules.keys()
+"""
+    text = subprocess.check_output([sys.executable, "-c", script], text=True)
+    for setting in fields(Settings):
+        assert f"--{setting.name.replace('_', '-')} " in text
+
+
+def test_the_doctor_finds_every_library_and_names_a_broken_part(cli, monkeypatch):
+    status, out, _ = cli("doctor")
+    assert status == 0 and "FAILED" not in out
+    assert out.count("not installed") == (sys.platform != "linux")  # Triton is for Linux only
+    monkeypatch.setattr(doctor, "rank_weights", lambda outcomes, table: table)
+    status, out, _ = cli("doctor")
+    assert status == 1 and "kernels     FAILED" in out

@@ -1,0 +1,40 @@
+"""One run in two processes, under torchrun."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import fastc3po
+from tests.learner.runs import ROOT, read_metrics, read_state
+
+CASES = [
+    {"steps": 384},
+    {"steps": 384, "algo": "c3po-lag", "cost_limit": 5, "estimator": "exact"},
+    {"steps": 128, "algo": "cpo", "cost_limit": 5},
+    {"steps": 640, "outcome": "episode", "risk": "cpt", "scale_values": True},
+]
+
+
+def test_two_processes_update_as_one_does_on_the_joined_batch(train):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    torchrun = "-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1"
+    torchrun += f" --master-port {port} -m tests.learner.runs"
+    cases = [case | {"out": f"team{index}"} for index, case in enumerate(CASES)]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
+    environment["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)  # loopback
+    command = [sys.executable, *torchrun.split(), json.dumps(cases)]
+    subprocess.run(command, env=environment, check=True)
+
+    for case in cases:
+        team, alone = fastc3po.Run(case["out"]), train(**case | {"out": f"{case['out']}-alone"})
+        assert json.loads((team.path / "run.json").read_text())["processes"] == 2
+        torch.testing.assert_close(read_state(team), read_state(alone), rtol=1e-4, atol=1e-5)
+        for ours, theirs in zip(read_metrics(team), read_metrics(alone), strict=True):
+            assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-6)
+            assert ours["kl"] > 0
