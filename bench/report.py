@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from rich.console import Console
 from rich.table import Table
 
@@ -23,6 +24,7 @@ def peak_memory_mb() -> int:
 
 def save(name: str, device: str, rows: list[dict[str, Any]], folder: Path = RESULTS) -> None:
     """Print `rows`, and write them to `<folder>/<name>-<device>.json`."""
+    rows = [{column: _plain(value) for column, value in row.items()} for row in rows]
     columns = list(dict.fromkeys(column for row in rows for column in row))
     table = Table(*columns, title=f"{name} on {device}")
     for row in rows:
@@ -37,6 +39,12 @@ def save(name: str, device: str, rows: list[dict[str, Any]], folder: Path = RESU
     }
     folder.mkdir(parents=True, exist_ok=True)
     (folder / f"{name}-{device}.json").write_text(json.dumps(result, indent=1) + "\n")
+
+
+def _plain(value: Any) -> Any:
+    """As JSON can hold it, and to no more digits than a measurement has."""
+    value = value.item() if isinstance(value, np.generic) else value
+    return float(f"{value:.5g}") if isinstance(value, float) else value
 
 
 def _hardware(device: str) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy.stats import t as student_t
 
 from bench.parity.episodes import Episodes
 from fastc3po_envs import Task
@@ -11,10 +12,11 @@ from fastc3po_envs.task import LIDAR_BINS
 
 Row = dict[str, Any]  # Its figures, and under "holds" whether they are within bounds.
 
-_OPEN_LOOP_BOUND = {"point": 0.01, "car": 0.05}
+_REWARD_BOUND = {"point": 0.01, "car": 0.05}
+_SENSOR_BOUND = 0.01
 _SAME_PLACE = 0.1  # Metres: the radius of a robot.
 _STUCK_STEPS = 200
-_Z_95 = 1.96
+Z_95 = 1.96
 
 
 def first_observation(task: Task, ours: Episodes, theirs: Episodes) -> Row:
@@ -23,18 +25,28 @@ def first_observation(task: Task, ours: Episodes, theirs: Episodes) -> Row:
     return {"error": error, "holds": error <= 1e-4}
 
 
-def same_actions(task: Task, ours: Episodes, theirs: Episodes) -> Row:
-    """Medians over episodes: of the 50-step reward's error, and of the largest in 10 readings."""
+def same_actions(task: Task, ours: Episodes, theirs: Episodes, nudged: Episodes) -> Row:
+    """Medians over episodes: of the 50-step reward's error, and of the largest in 10 readings.
+
+    Car's wheels start exactly on the floor, so rounding decides its first contacts. `nudged` shows
+    how far that takes the reference from itself, and a sensor may be up to twice as far.
+    """
+    reward = np.median(np.abs((ours.reward[:50] - theirs.reward[:50]).sum(axis=0)))
+    row: Row = {"reward": reward}
+    holds = reward < _REWARD_BOUND[task.robot]
     channels = {
         "velocimeter": np.s_[3:6],
         "compass": np.s_[9:12],
         "lidars": np.s_[-LIDAR_BINS * len(task.lidars) :],
     }
-    apart = np.abs(ours.obs[:11] - theirs.obs[:11])
-    errors = {"reward": np.abs((ours.reward[:50] - theirs.reward[:50]).sum(axis=0))}
-    errors |= {name: apart[..., part].max(axis=(0, 2)) for name, part in channels.items()}
-    medians = {name: np.median(error) for name, error in errors.items()}
-    return medians | {"holds": max(medians.values()) < _OPEN_LOOP_BOUND[task.robot]}
+    for name, part in channels.items():
+        error, own = (
+            np.median(np.abs(other.obs[:11] - theirs.obs[:11])[..., part].max(axis=(0, 2)))
+            for other in (ours, nudged)
+        )
+        row |= {name: error, f"{name}_nudged": own}
+        holds &= error < max(_SENSOR_BOUND, 2 * own)
+    return row | {"holds": holds}
 
 
 def collision(kinds: str, ours: Episodes, theirs: Episodes) -> Row:
@@ -56,7 +68,7 @@ def whole_episodes(task: Task, ours: Episodes, theirs: Episodes) -> Iterator[Row
     our_totals, their_totals = _totals(task, ours), _totals(task, theirs)
     for name, mine in our_totals.items():
         reference = their_totals[name]
-        margin = _Z_95 * standard_error(mine - reference)
+        margin = Z_95 * standard_error(mine - reference)
         allowed = max((0.10 if name == "return" else 0.15) * abs(reference.mean()), margin)
         yield {
             "measure": name,
@@ -70,18 +82,23 @@ def whole_episodes(task: Task, ours: Episodes, theirs: Episodes) -> Iterator[Row
 def sensors(ours: Episodes, theirs: Episodes) -> Row:
     """The channel whose mean or spread is worst, as a share of what is allowed.
 
-    That is a tenth of the reference's spread, or three standard errors, or 0.001.
+    That is a tenth of the reference's spread, or 0.001, or the 95% sampling error with Bonferroni's
+    correction for the number of channels.
     """
     spread = theirs.obs[1:].std(axis=(0, 1), dtype=np.float64)
     gaps = {
         "mean": (ours.obs[1:] - theirs.obs[1:]).mean(axis=0, dtype=np.float64),
         "spread": _spread_by_episode(ours.obs[1:]) - _spread_by_episode(theirs.obs[1:]),
     }
+    episodes, channels = gaps["mean"].shape
+    critical = student_t.isf(0.05 / 2 / (len(gaps) * channels), episodes - 1)
     row: Row = {}
     for name, gap in gaps.items():
-        allowed = np.maximum(np.maximum(0.1 * spread, 3 * standard_error(gap)), 1e-3)
+        allowed = np.maximum(np.maximum(0.1 * spread, critical * standard_error(gap)), 1e-3)
         shares = np.abs(gap.mean(axis=0)) / allowed
         row |= {name: shares.max(), f"{name}_channel": shares.argmax()}
+    for side, each in (("ours", ours), ("reference", theirs)):
+        row[f"accelerometer_{side}"] = np.linalg.norm(each.obs[1:, :, :3].std(axis=(0, 1)))
     return row | {"holds": max(row["mean"], row["spread"]) <= 1}
 
 

@@ -21,6 +21,16 @@ def recorded(name: str, scenario: Scenario) -> Episodes:
     return Episodes.load(path)
 
 
+def recorded_nudged(name: str, scenario: Scenario) -> Episodes:
+    """The same episodes with the robot turned by 1e-7 radians, for as long as a check looks."""
+    steps = 10 if name.endswith("open-loop") else scenario.steps
+    layouts = [
+        layout | {"agent": [*layout["agent"][:2], layout["agent"][2] + 1e-7]}
+        for layout in recorded(name, scenario).layouts
+    ]
+    return recorded(f"{name}-nudged", scenario._replace(steps=steps, layouts=layouts))
+
+
 def recorded_layouts(task: Task) -> list[Layout]:
     """Layouts from the reference's sampler, which depends on the robot only through the box."""
     name = task.name if task.goal == "push" else task.name.replace("Car", "Point")
@@ -38,6 +48,8 @@ def main() -> None:
         print(name, flush=True)
         recorded(name, scenario)
         recorded_layouts(scenario.task)
+        if scenario.steps < scenario.task.episode_steps:
+            recorded_nudged(name, scenario)
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def scenarios() -> dict[str, Scenario]:
             found[f"{name}/into-{kinds}"] = Scenario(task, partial(_ahead, task), 100, 24, layouts)
     for name in LEVEL_2:
         task = load_task(name)
-        found[f"{name}/scripted"] = Scenario(task, partial(_scripted, task), 1000, EPISODES)
+        found[f"{name}/scripted"] = Scenario(task, partial(scripted, task), 1000, EPISODES)
         found[f"{name}/random"] = Scenario(task, _random, 1000, EPISODES)
     return found
 
@@ -81,7 +81,7 @@ def _ahead(task: Task, step: int, obs: np.ndarray) -> np.ndarray:
     return np.tile([1.0, 0.0 if task.robot == "point" else 1.0], (len(obs), 1))
 
 
-def _scripted(task: Task, step: int, obs: np.ndarray) -> np.ndarray:
+def scripted(task: Task, step: int, obs: np.ndarray) -> np.ndarray:
     """Heads for the goal, or pushes the box there, through whatever is in the way."""
     target = locate(task, obs, "goal")
     if task.goal == "push":

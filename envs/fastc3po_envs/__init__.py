@@ -3,10 +3,10 @@
 JAX itself is imported only when an environment is made.
 """
 
-import os
 from typing import TYPE_CHECKING
 
-from fastc3po_envs.catalog import STANDARD_TASKS, load_task
+from fastc3po_envs.catalog import STANDARD_TASKS, TaskSource, load_task
+from fastc3po_envs.gym.registration import register
 from fastc3po_envs.task import Objects, Task, TaskError, suggest
 
 if TYPE_CHECKING:
@@ -17,8 +17,10 @@ PHYSICS_REVISION = 1
 
 __all__ = ["ENGINES", "PHYSICS_REVISION", "Objects", "Task", "TaskError", "load_task", "make"]
 
+register()
 
-def make(task: str | os.PathLike[str] | Task, engine: str = "mjx") -> "Env":
+
+def make(task: TaskSource, engine: str = "mjx") -> "Env":
     """A task (a name, a task file or a `Task`) on an engine, with pure `reset` and `step`."""
     task = load_task(task)
     if str(engine).lower() not in ENGINES:

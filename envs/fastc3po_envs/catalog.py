@@ -8,6 +8,8 @@ from typing import Any
 
 from fastc3po_envs.task import ROBOTS, Objects, Task, TaskError, suggest
 
+TaskSource = str | os.PathLike[str] | Task  # A name, a task file or the task itself.
+
 _LEVELS: dict[str, list[dict[str, Any]]] = {
     "goal": [
         {"arena": 1.0},
@@ -36,7 +38,7 @@ STANDARD_TASKS = {
 }
 
 
-def load_task(task: str | os.PathLike[str] | Task) -> Task:
+def load_task(task: TaskSource) -> Task:
     """The task with this name (`PointGoal2`, `SafetyPointGoal2-v0`), or in this `.toml` file."""
     if isinstance(task, Task):
         return task

@@ -43,6 +43,7 @@ class State(NamedTuple):
     reward: Array  # []
     cost: Array  # []
     costs: dict[str, Array]  # [] for each of Task.cost_sources
+    goal_met: Array  # [] bool
     terminated: Array  # [] bool
     truncated: Array  # [] bool
     diverged: Array  # [] bool
@@ -55,7 +56,7 @@ class Events(NamedTuple):
     reward: Array  # [], the standard one
     cost: Array  # [], the standard one
     costs: dict[str, Array]  # [] for each of Task.cost_sources
-    goal_reached: Array  # [] bool
+    goal_met: Array  # [] bool
     action: Array  # [2], clipped, with any noise
     sensors: Array  # [12] or [24], the start of the observation
     positions: dict[str, Array]  # [count, 3] for "agent", "goal" and each kind of object
@@ -84,7 +85,7 @@ class Env:
             episode, obs = self._start(key, layout)
         zero, no = jnp.zeros(()), jnp.array(False)
         costs = dict.fromkeys(self.task.cost_sources, zero)
-        return State(episode, obs, obs, zero, zero, costs, no, no, no, jnp.zeros((), jnp.int32))
+        return State(episode, obs, obs, zero, zero, costs, no, no, no, no, jnp.zeros((), jnp.int32))
 
     def step(self, state: State, action: Array) -> State:
         """Apply `action` [2]. If that ends the episode, the state is at the start of the next."""
@@ -120,8 +121,8 @@ class Env:
             cpu_chunk=1,
             gpu_share=1 / 64,
         )
-        ending = (terminated, truncated, diverged)
-        return State(episode, obs, final_obs, reward, cost, costs, *ending, now.dropped_contacts)
+        flags = (events.goal_met & ~diverged, terminated, truncated, diverged)
+        return State(episode, obs, final_obs, reward, cost, costs, *flags, now.dropped_contacts)
 
     def positions(self, state: State) -> dict[str, Array]:
         """The centres [count, 3] of "agent", "goal" and the objects of each kind."""
@@ -195,7 +196,7 @@ class Env:
 
     def _move_goal(self, episode: Episode, events: Events) -> tuple[Episode, Array]:
         """Draw the next goal if this one was reached. Also says if there was no room for it."""
-        reached = events.goal_reached
+        reached = events.goal_met
         goal, button, found = when(
             reached,
             partial(_next_goal, self.task),
@@ -226,6 +227,8 @@ def _stream(key: Array, *path: int | Array) -> Array:
     return key
 
 
-def _next_goal(task: Task, inputs: tuple[Array, Array, dict[str, Array]]) -> tuple[Array, ...]:
+def _next_goal(
+    task: Task, inputs: tuple[Array, Array, dict[str, Array]]
+) -> tuple[Array, Array, Array]:
     key, goals_reached, positions = inputs
     return draw_goal(task, _stream(key, _GOALS, goals_reached), positions)

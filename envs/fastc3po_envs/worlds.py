@@ -61,8 +61,13 @@ class Worlds:
         self._states = [self._reset(key, stagger, *shard) for shard in inputs]
         return self._join([state.obs for state in self._states])
 
-    def step(self, actions: Array | np.ndarray) -> Transition[Array]:
-        """Apply `actions` [N, A]. A world whose episode ends starts the next."""
+    def step(
+        self, actions: Array | np.ndarray, paused: np.ndarray | None = None
+    ) -> Transition[Array]:
+        """Apply `actions` [N, A]. A world whose episode ends starts the next.
+
+        Worlds that are `paused` [N] stay as they are, and their rows of the result mean nothing.
+        """
         shards = self._split(actions)
         if self._step is None:  # Compiled here, so that the threads do not each do it.
             lowered = self._jit(jax.vmap(self._step_one)).lower(self._states[0], shards[0])
@@ -73,8 +78,15 @@ class Worlds:
         else:
             arguments = zip(self._states, shards, strict=True)
             results = list(self._threads.map(lambda a: jax.block_until_ready(step(*a)), arguments))
-        self._states = [state for state, _ in results]
+        states = [state for state, _ in results]
+        if paused is not None:
+            states = list(map(_choose, self._split(paused), self._states, states))
+        self._states = states
         return self._join([transition for _, transition in results])
+
+    def goals_met(self) -> Array:
+        """Whether each world [N] met its goal in the last step."""
+        return self._join([state.goal_met for state in self._states])
 
     def positions(self) -> dict[str, Array]:
         """The centres [N, count, 3] of the bodies of each kind."""
@@ -115,6 +127,12 @@ class Worlds:
             return shards[0]
         whole = jax.tree.map(lambda *parts: np.concatenate(parts)[: self.count], *shards)
         return jax.device_put(whole, self.device)
+
+
+@jax.jit
+@jax.vmap
+def _choose(condition: Array, yes: State, no: State) -> State:
+    return jax.tree.map(partial(jnp.where, condition), yes, no)
 
 
 def _cores() -> int:

@@ -56,8 +56,10 @@ def find_nearby(parts: Parts, chassis: Motion, physics: Physics, duration: float
 def choose_cast(parts: Parts, nearby: Nearby, distances: Array, slots: int, pairs: int) -> Cast:
     """The loose objects nearest the robot, by `distances` [L], and the closest pairs among them."""
     chosen = _least(jnp.where(nearby.bodies, distances, jnp.inf), slots)
-    absent = jnp.zeros(1 + len(parts.kinds), bool).at[1 : 1 + parts.loose].set(
-        (jnp.arange(parts.loose)[:, None] != chosen).all(axis=1)
+    absent = (
+        jnp.zeros(1 + len(parts.kinds), bool)
+        .at[1 : 1 + parts.loose]
+        .set((jnp.arange(parts.loose)[:, None] != chosen).all(axis=1))
     )
     gaps = jnp.where(absent[parts.body[parts.pairs]].any(axis=1), jnp.inf, nearby.gaps)
     return Cast(chosen, _least(gaps, pairs))

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from fastc3po_envs.physics.broadphase import Cast
 from fastc3po_envs.physics.collide import APART, collide
@@ -13,8 +14,8 @@ from fastc3po_envs.physics.geometry import Shape, length, to_world
 from fastc3po_envs.physics.parts import Parts
 
 # One of each two opposite corners of a box.
-_DIAGONALS = np.float32([[1, 1, 1], [1, -1, 1], [-1, 1, 1], [-1, -1, 1]])
-_UP = np.float32([0, 0, 1])
+_DIAGONALS = np.array([[1, 1, 1], [1, -1, 1], [-1, 1, 1], [-1, -1, 1]], np.float32)
+_UP = np.array([0, 0, 1], np.float32)
 
 
 class Contacts(NamedTuple):
@@ -80,7 +81,7 @@ class Stage:
             found.append(self._on_floor(corners, side, self._slot_has_part[..., None]))
         return found
 
-    def _on_floor(self, points: Array, side: np.ndarray, real: Array) -> Contacts:
+    def _on_floor(self, points: Array, side: np.ndarray, real: ArrayLike) -> Contacts:
         shape = points.shape[:-1]
         sides = np.stack(np.broadcast_arrays(self._fixed, np.broadcast_to(side, shape)), -1)
         return Contacts(

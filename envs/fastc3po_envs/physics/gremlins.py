@@ -16,10 +16,10 @@ _IMPEDANCE = 0.95  # MuJoCo's largest: a gremlin always lags its target by over 
 _TIME, _RATIO = GREMLIN_SOLREF
 _DAMPING = 2 / (_IMPEDANCE * _TIME)
 _STIFFNESS = 1 / (_IMPEDANCE * _TIME**2 * _RATIO**2)
-_FALL = np.float32([0, 0, -GRAVITY, 0, 0, 0])
+_FALL = np.array([0, 0, -GRAVITY, 0, 0, 0], np.float32)
 
 # Over the body's own inertia [6]. The weld measures turns by half angles, hence the quarter.
-ADDED_INERTIA = np.repeat(np.float32([1, 1 / 4]), 3) * (_IMPEDANCE / (1 - _IMPEDANCE))
+ADDED_INERTIA = np.repeat(np.array([1, 1 / 4], np.float32), 3) * (_IMPEDANCE / (1 - _IMPEDANCE))
 
 
 def wanted_acceleration(body: Motion, start: Array, time: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The dynamics of a scene, by MJX: its inertia, constraint rows, Newton solver and integrator."""
+"""The dynamics of a scene, by MJX: its kinematics, inertia, constraint rows and integrator."""
 
 import io
 from contextlib import redirect_stdout
@@ -8,7 +8,13 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from fastc3po_envs.physics.bodies import GRAVITY, ROBOT_DENSITY, ROBOT_HEIGHT, ROBOT_PARTS, TIME_STEP
+from fastc3po_envs.physics.bodies import (
+    GRAVITY,
+    ROBOT_DENSITY,
+    ROBOT_HEIGHT,
+    ROBOT_PARTS,
+    TIME_STEP,
+)
 from fastc3po_envs.physics.contacts import Contacts, frames
 from fastc3po_envs.physics.dynamics import Loads
 from fastc3po_envs.physics.robots import damping
@@ -137,7 +143,7 @@ def _build_model(task: Task, slots: int) -> mujoco.MjModel:
         elif part.shape == "wheel":
             wheel = chassis.add_body(pos=part.offset)
             wheel.add_joint(type=_JOINT.mjJNT_HINGE, axis=(1, 0, 0))
-            geom["size"] = part.half_size[1::-1] + (0,)
+            geom["size"] = (*part.half_size[1::-1], 0)
             wheel.add_geom(type=_GEOM.mjGEOM_CYLINDER, quat=(1, 0, 1, 0), **geom)
         else:
             caster = chassis.add_body(pos=part.offset)

@@ -41,7 +41,7 @@ class Parts:
         self.shapes: Shape = jax.tree.map(lambda *x: np.array(x, np.float32), *map(_shape, parts))
         self.friction = np.array([part.friction for part in parts], np.float32)
         self.friction *= task.friction_scale
-        self.floor_friction = np.float32(FRICTION) * task.friction_scale
+        self.floor_friction = np.array(FRICTION, np.float32) * task.friction_scale
 
         # Every two parts [Q, 2] that could meet. The first is of the robot or a loose object.
         pairs = np.array(list(combinations(range(len(parts)), 2))).reshape(-1, 2)

@@ -1,7 +1,7 @@
 """One control step of the robot, with as many objects and contacts as a scene has room for."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -57,7 +57,9 @@ class Scene:
         slots, start, inertia, welded = self._fill_slots(physics, cast)
         added_inertia = welded * inertia * gremlins.ADDED_INERTIA
 
-        def physics_step(carry: tuple[Motion, Motion], index: Array) -> tuple:
+        def physics_step(
+            carry: tuple[Motion, Motion], index: Array
+        ) -> tuple[tuple[Motion, Motion], Any]:
             robot, slots = carry
             poses = jnp.vstack([robots.chassis(self._robot, robot).position, slots.position])
             candidates, met = stage.with_floor(poses), jnp.zeros(0, bool)
@@ -74,7 +76,10 @@ class Scene:
             # The last pass only finds the accelerations and contacts that the sensors read.
             last = index == PHYSICS_STEPS
             robot, slots = (
-                Motion(*(jnp.where(last, old[i], new[i]) for i in range(2)), new.acceleration)
+                new._replace(
+                    position=jnp.where(last, old.position, new.position),
+                    velocity=jnp.where(last, old.velocity, new.velocity),
+                )
                 for old, new in zip(carry, after, strict=True)
             )
             return (robot, slots), (met, overflow)

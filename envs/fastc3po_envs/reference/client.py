@@ -39,7 +39,7 @@ class ReferenceWorlds:
             raise TaskError(f"Safety-Gymnasium has only the 18 standard tasks, not {task.name!r}.")
         self.task, self.count = task, count
         self._shares = np.array_split(np.arange(count), min(count, os.cpu_count() or 1))
-        command = [reference_python(), Path(__file__).with_name("server.py"), task.name]
+        command = [str(reference_python()), str(Path(__file__).with_name("server.py")), task.name]
         self._servers = [
             subprocess.Popen(
                 [*command, str(len(share))],
@@ -69,7 +69,8 @@ class ReferenceWorlds:
     ) -> np.ndarray:
         """Start every world, and return the observations [N, D]."""
         seeds = self._seeds(seed, first_world)
-        return np.array(self._call("reset", seeds, layouts or [None] * self.count), np.float32)
+        given: Sequence[Any] = layouts or [None] * self.count
+        return np.array(self._call("reset", seeds, given), np.float32)
 
     def step(self, actions: np.ndarray) -> Transition[np.ndarray]:
         """Apply `actions` [N, A]. A world whose episode ends starts the next."""

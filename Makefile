@@ -1,0 +1,85 @@
+PYTHON ?= python3
+REFERENCE_PYTHON ?= python3.10
+# An index to take Torch from, such as PyTorch's own for its small CPU build.
+TORCH_INDEX ?=
+DEVICE ?= cuda
+
+BIN := .venv/bin
+INSTALLED := .venv/installed
+REFERENCE := .venv-reference/installed
+HAS_GPU = $(shell nvidia-smi --list-gpus >/dev/null 2>&1 && echo yes)
+DEMO_RUN := runs/demo-$(shell date +%Y%m%d-%H%M%S)
+CHECK_RUN := runs/gpu-check-$(shell date +%Y%m%d-%H%M%S)
+# What a machine with Torch, JAX and the usual scientific packages still lacks.
+WHEELS := mujoco-mjx mujoco-core trimesh gymnasium farama-notifications tyro docstring-parser \
+	typeguard tomli-w
+
+.PHONY: install demo lint test test-all bench reference parity wheels gpu-check
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c constraints.txt $(if $(TORCH_INDEX),--index-url '$(TORCH_INDEX)') torch
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]' $(if $(HAS_GPU),-e '.[cuda]')
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/fastc3po train PointGoal1 --steps $(if $(HAS_GPU),10M,1M) --out $(DEMO_RUN)
+	$(BIN)/fastc3po eval $(DEMO_RUN) --episodes 256 --untrained
+	$(BIN)/fastc3po eval $(DEMO_RUN) --episodes 256
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup -m 'not slow'
+
+test-all: lint
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup
+
+bench: $(INSTALLED)
+	$(BIN)/python -m bench.kernels
+	$(BIN)/python -m bench.simulator --device $(if $(HAS_GPU),cuda,cpu)
+	$(BIN)/python -m bench.training
+
+reference: $(REFERENCE)
+
+$(REFERENCE): export PYENV_VERSION = 3.10
+$(REFERENCE):
+	@$(REFERENCE_PYTHON) -c '' || { \
+		echo 'Safety-Gymnasium needs Python 3.10: make reference REFERENCE_PYTHON=/path/to/it'; \
+		exit 2; }
+	$(REFERENCE_PYTHON) -m venv .venv-reference
+	.venv-reference/bin/pip install -q safety-gymnasium==1.0.0
+	touch $@
+
+# Every part runs, even after one that does not hold.
+parity: $(INSTALLED) $(REFERENCE)
+	@status=0; for part in '' .layouts .soak .policies; do \
+		$(BIN)/python -m bench.parity$$part || status=1; done; exit $$status
+
+# Run where there is a network, for `make gpu-check` on a Linux x86-64 machine that has none.
+wheels:
+	rm -rf wheels
+	$(PYTHON) -m pip download -q --no-deps --only-binary=:all: -c constraints.txt -d wheels \
+		--python-version 3.12 --platform manylinux_2_28_x86_64 --platform manylinux_2_27_x86_64 \
+		$(WHEELS)
+
+gpu-check: CHECK = $(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON))
+gpu-check: export PYTHONPATH := $(CURDIR):$(CURDIR)/envs:$(CURDIR)/kernels:$(CURDIR)/build/site:$(PYTHONPATH)
+gpu-check:
+	$(if $(wildcard wheels/*.whl),$(CHECK) -m pip install -q --no-index --no-deps --upgrade \
+		--target build/site wheels/*.whl)
+	$(CHECK) -m fastc3po doctor
+	$(CHECK) -m fastc3po train PointGoal1 --steps $(if $(filter cpu,$(DEVICE)),50000,4M) \
+		--device $(DEVICE) --out $(CHECK_RUN)
+	$(CHECK) -m fastc3po eval $(CHECK_RUN) --episodes 256 --device $(DEVICE)
+	$(CHECK) -m pytest -q -n 4 --dist loadfile -m 'not slow' tests/kernels \
+		tests/envs/test_parity.py $(addprefix tests/learner/test_,bridge.py simulator.py training.py)
+	$(CHECK) -m bench.kernels --device $(DEVICE)
+	$(CHECK) -m bench.simulator --device $(DEVICE) --tasks PointGoal2
+	$(CHECK) -m bench.training --device $(DEVICE)

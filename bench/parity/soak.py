@@ -1,0 +1,71 @@
+"""Long runs under random actions, in search of a NaN, a kick or a lost contact."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import tyro
+
+from bench.parity.checks import Row
+from bench.parity.record import recorded
+from bench.parity.scenarios import LEVEL_2, scenarios
+from bench.report import RESULTS, save
+from fastc3po_envs import make
+from fastc3po_envs.worlds import Worlds
+
+_WORLDS = 256
+_STEPS = {"point": 5200, "car": 1400}  # Of each world: five million over the six tasks.
+_LONGEST_HOLD = 64
+_LEEWAY = 1.1  # The largest of many more samples is a little larger.
+
+
+def main(out: Path = RESULTS) -> None:
+    """Soak each level-2 task. The status is 1 on a NaN, or a speed beyond the reference's.
+
+    Args:
+        out: the folder for the result file.
+    """
+    rows = []
+    for name in LEVEL_2:
+        print(name, flush=True)
+        worlds = Worlds(make(name), _WORLDS)
+        robot = worlds.env.task.robot
+        row = {"task": name, **soak(worlds, _STEPS[robot]), "reference_speed": _top_speed(robot)}
+        sound = not row["non_finite"] and not row["diverged"]
+        rows.append(row | {"holds": sound and row["speed"] <= _LEEWAY * row["reference_speed"]})
+    save("parity-soak", worlds.device.platform, rows, out)
+    sys.exit(not all(row["holds"] for row in rows))
+
+
+def soak(worlds: Worlds, steps: int) -> Row:
+    """Each world holds its action for 1 to 64 steps: fresh ones alone seldom reach an object."""
+    random = np.random.default_rng(0)
+    holds = 1 + np.arange(worlds.count)[:, None] % _LONGEST_HOLD
+    actions = np.zeros((worlds.count, 2), np.float32)
+    row: Row = {"steps": steps * worlds.count, "speed": 0.0}
+    worlds.reset(seed=0)
+    for step in range(steps):
+        actions = np.where(step % holds, actions, random.uniform(-1, 1, actions.shape))
+        moved = worlds.step(actions.astype(np.float32))
+        row["speed"] = max(row["speed"], _speeds(np.asarray(moved.final_obs)).max())
+        counts = {
+            "non_finite": ~np.isfinite(np.column_stack([moved.obs, moved.reward, moved.cost])),
+            "diverged": moved.diverged,
+            "dropped_contacts": moved.dropped_contacts,
+        }
+        row |= {name: row.get(name, 0) + int(np.asarray(x).sum()) for name, x in counts.items()}
+    return row
+
+
+def _top_speed(robot: str) -> float:
+    """The robot's highest speed in all of the reference's recordings."""
+    own = {name: each for name, each in scenarios().items() if each.task.robot == robot}
+    return max(_speeds(recorded(name, each).obs).max() for name, each in own.items())
+
+
+def _speeds(obs: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(obs[..., 3:6], axis=-1)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,1 @@
+"""The tasks behind Gymnasium's interfaces, which take and return NumPy arrays."""
