@@ -1,0 +1,139 @@
+"""Time training, beside the simulator alone on the very same steps.
+
+python -m bench.training [--device cpu|cuda] [--task PointGoal2] [--worlds N ...] [--out DIR]
+"""
+
+import multiprocessing
+import os
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, Literal
+
+import jax
+import numpy as np
+import torch
+import tyro
+from torch import Tensor
+
+from bench.report import RESULTS, peak_memory_mb, save
+from fastc3po import InputError
+from fastc3po.bridge import JaxEnvironment, jax_device
+from fastc3po.defaults import complete_settings
+from fastc3po.devices import resolve_device, wait_for
+from fastc3po.environment import Step
+from fastc3po.learning.learner import Learner
+from fastc3po.learning.trainer import Trainer
+from fastc3po.settings import DEFAULT_WORLDS
+from fastc3po.tasks import spaces_of
+from fastc3po_envs import Task, TaskError, load_task, make
+from fastc3po_envs.worlds import Worlds
+
+
+def main(
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+    task: str = "PointGoal2",
+    worlds: tuple[int, ...] = (),
+    seconds: float = 15,
+    out: Path = RESULTS,
+) -> None:
+    """Time the first iterations of c3po with its defaults, without checkpoints.
+
+    Args:
+        device: where the worlds and the learner run.
+        task: a name or a task file.
+        worlds: by default, the device's own number and 4,096.
+        seconds: how long to train each shape, rounded up to whole iterations.
+        out: the folder for the result file.
+    """
+    try:
+        kind, chosen = resolve_device(device).type, load_task(task)
+    except (InputError, TaskError) as error:
+        raise SystemExit(str(error)) from None
+    rows = []
+    for count in worlds or sorted({DEFAULT_WORLDS[kind], 4096}):
+        print(f"{count} worlds", flush=True)
+        spawn = multiprocessing.get_context("spawn")
+        with tempfile.TemporaryDirectory() as cache:
+            # The first process finds these empty, and the second finds what the first compiled.
+            os.environ.update(JAX_COMPILATION_CACHE_DIR=cache, TRITON_CACHE_DIR=cache)
+            with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as fresh:
+                cold = fresh.submit(_measure, chosen, count, kind, seconds).result()
+                warm = fresh.submit(_start_time, chosen, count, kind).result()
+        rows.append({"task": task, **cold, "warm_start_s": warm})
+    save("training", kind, rows, out)
+
+
+class _Recorded(JaxEnvironment):
+    """Keeps the actions [N, A] of every step, so that the simulator can repeat them alone."""
+
+    def __init__(self, worlds: Worlds, device: torch.device) -> None:
+        super().__init__(worlds, worlds.count, device)
+        self.worlds = worlds
+        self.actions: list[Tensor] = []
+
+    def step(self, actions: Tensor) -> Step:
+        self.actions.append(actions)
+        return super().step(actions)
+
+
+def _start(task: Task, count: int, kind: str) -> tuple[Trainer, _Recorded, float]:
+    """Also the seconds, after the imports, until the worlds have taken their first step."""
+    start, device = time.perf_counter(), resolve_device(kind)
+    place = jax_device(device)
+    env = _Recorded(Worlds(make(task), count, place), device)
+    settings = complete_settings(task, {"worlds": count}, kind)
+    trainer = Trainer(task, env, Learner(spaces_of(task), settings, device))
+    trainer.start()
+    env.step(torch.zeros(count, task.action_size, device=device))
+    wait_for(device)
+    return trainer, env, round(time.perf_counter() - start, 1)
+
+
+def _start_time(task: Task, count: int, kind: str) -> float:
+    return _start(task, count, kind)[2]
+
+
+def _measure(task: Task, count: int, kind: str, seconds: float) -> dict[str, Any]:
+    trainer, env, cold = _start(task, count, kind)
+    first = trainer.iterate()  # on a GPU, this compiles the kernels
+    before = env.worlds.snapshot()
+    env.actions.clear()
+
+    start, updates = time.perf_counter(), [trainer.iterate()["update_seconds"]]
+    while time.perf_counter() - start < seconds and not trainer.finished:
+        updates.append(trainer.iterate()["update_seconds"])
+    training = time.perf_counter() - start
+
+    memory = {"peak_mb": peak_memory_mb()}
+    if kind == "cuda":
+        by_jax = env.worlds.device.memory_stats()["peak_bytes_in_use"]
+        memory["gpu_peak_mb"] = (by_jax + torch.cuda.max_memory_allocated()) // 2**20
+    steps = count * len(env.actions)
+    return {
+        "shape": f"{count} x {trainer.settings.window}",
+        "training_per_s": round(steps / training),
+        "simulator_per_s": round(steps / _repeat(env, before)),
+        "update_share": round(sum(updates) / training, 2),
+        **memory,
+        "first_update_s": round(first["update_seconds"], 1),
+        "cold_start_s": cold,
+    }
+
+
+def _repeat(env: _Recorded, before: dict[str, np.ndarray]) -> float:
+    """The seconds that the recorded steps take with no learner and no bridge."""
+    worlds = env.worlds
+    worlds.restore(before)
+    actions = jax.device_put([each.cpu().numpy() for each in env.actions], worlds.device)
+    jax.block_until_ready(actions)
+    start = time.perf_counter()
+    for each in actions:
+        step = worlds.step(each)
+    jax.block_until_ready(step)
+    return time.perf_counter() - start
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
