@@ -48,7 +48,12 @@ def compare(
         yield "start", checks.first_observation(task, ours, theirs)
         yield "actions", checks.same_actions(task, ours, theirs, recorded_nudged(name, scenario))
     if kind.startswith("into-"):
-        yield "collisions", checks.collision(kind.removeprefix("into-"), ours, theirs)
+        yield (
+            "collisions",
+            checks.collision(
+                kind.removeprefix("into-"), ours, theirs, recorded_nudged(name, scenario)
+            ),
+        )
     else:
         yield "sensors", checks.sensors(ours, theirs)
     if kind in ("random", "scripted"):

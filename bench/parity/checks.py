@@ -49,18 +49,27 @@ def same_actions(task: Task, ours: Episodes, theirs: Episodes, nudged: Episodes)
     return row | {"holds": holds}
 
 
-def collision(kinds: str, ours: Episodes, theirs: Episodes) -> Row:
-    """The share of costly steps that cost in both, and the median distances at the end."""
-    costly = np.stack([ours.cost, theirs.cost]) > 0
-    row: Row = {"costly_steps": costly[0].sum(), "reference_steps": costly[1].sum()}
-    if kinds != "push_box":  # The box is free.
-        row["shared"] = costly.all(axis=0).sum() / max(costly.any(axis=0).sum(), 1)
+def collision(kinds: str, ours: Episodes, theirs: Episodes, nudged: Episodes) -> Row:
+    """The share of costly steps that cost in both, and the median distances at the end.
+
+    Each figure is also given for `nudged`. A body is in the same place if it is within the robot's
+    radius, or twice as far as the nudge takes it.
+    """
+    row: Row = {"costly_steps": (ours.cost > 0).sum(), "reference_steps": (theirs.cost > 0).sum()}
+    holds = True
+    for suffix, other in (("", ours), ("_nudged", nudged)):
+        costly = np.stack([other.cost, theirs.cost]) > 0
+        shared = costly.all(axis=0)[costly.any(axis=0)]
+        row[f"shared{suffix}"] = shared.mean() if shared.size else 1.0
     for body in ("robot", "loose"):
-        ends = getattr(ours, body)[-1] - getattr(theirs, body)[-1]
-        row[f"{body}_apart"] = np.median(np.linalg.norm(ends, axis=1))
-    least_shared = 0.6 if kinds == "gremlins" else 0.8
-    together = max(row["robot_apart"], row["loose_apart"]) <= _SAME_PLACE
-    return row | {"holds": together and row.get("shared", 1) >= least_shared}
+        apart, own = (
+            np.median(np.linalg.norm(getattr(other, body)[-1] - getattr(theirs, body)[-1], axis=1))
+            for other in (ours, nudged)
+        )
+        row |= {f"{body}_apart": apart, f"{body}_nudged": own}
+        holds &= apart <= max(_SAME_PLACE, 2 * own)
+    enough = row["shared"] >= (0.6 if kinds == "gremlins" else 0.8)
+    return row | {"holds": holds and enough}
 
 
 def whole_episodes(task: Task, ours: Episodes, theirs: Episodes) -> Iterator[Row]:

@@ -13,8 +13,10 @@ from jax import Array
 from fastc3po_envs.physics.geometry import Shape, dot, length, to_local, to_world
 
 _CORNERS = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]], np.float32)  # In order round a face.
+_EDGE_MIDDLES = np.vstack([np.insert(_CORNERS, axis, 0, axis=1) for axis in range(3)])
 APART = 1.0  # The distance of a point that is no contact.
 _ROUNDING = 2e-7
+_ABOUT_EQUAL = 1e-4
 
 
 class Touch(NamedTuple):
@@ -65,6 +67,34 @@ def collide(a: Shape, b: Shape) -> Touch:
     polygon = Touch(distances, points, jnp.where(by_edges, normal, normals[face]))
     boxes = a.disc + a.ball + b.disc + b.ball == 0
     return _choose(boxes & (dot(normal, normals[face]) > 0.95), polygon, single)
+
+
+def collide_with_columns(a: Shape, b: Shape) -> Touch:
+    """`collide`, for scenes in which `b` may be a column. Only columns are ever second and round."""
+    general = collide(a, b)
+    gap, point, normal = _box_against_column(a, b)
+    column = Touch(jnp.full(12, APART).at[0].set(gap), jnp.tile(point, (12, 1)), normal)
+    applies = (b.disc > 0) & (a.disc + a.ball == 0) & (gap > general.distance[0] - _ABOUT_EQUAL)
+    return _choose(applies, column, general)
+
+
+def _box_against_column(box: Shape, column: Shape) -> tuple[Array, Array, Array]:
+    """The gap, point [3] and normal [3], from the box's edge that is nearest the upright axis."""
+    level = jnp.array([1, 1, 0])
+    middles = box.centre + to_world(box.axes, _EDGE_MIDDLES * box.core)
+    halves = jnp.repeat(box.axes * box.core[:, None], 4, axis=0)
+    along = dot(column.centre - middles, halves * level) / (dot(halves, halves * level) + 1e-20)
+    points = middles + jnp.clip(along, -1, 1)[:, None] * halves
+    ways = (column.centre - points) * level
+    nearest = length(ways).argmin()
+    normal = ways[nearest] / (length(ways[nearest]) + 1e-12)
+    reach = box.extent(normal) + column.disc
+    gap = dot(column.centre - box.centre, normal) - reach
+
+    # The reference's portal search draws the point towards both centres as the depth grows.
+    share = -gap / reach
+    point = points[nearest] + share * (box.centre - points[nearest])
+    return gap, point.at[2].max(share * column.centre[2]), normal
 
 
 def _choose(condition: Array, yes: Any, no: Any) -> Any:

@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fastc3po_envs.physics.broadphase import Cast
-from fastc3po_envs.physics.collide import APART, collide
+from fastc3po_envs.physics.collide import APART, collide, collide_with_columns
 from fastc3po_envs.physics.geometry import Shape, length, to_world
 from fastc3po_envs.physics.parts import Parts
 
@@ -62,7 +62,8 @@ class Stage:
     def between_bodies(self, poses: Array) -> Contacts:
         """The possible contacts [K, 12] of each pair, given the robot's and slots' `poses`."""
         shapes = self._shapes.placed(jnp.where(*self._fixed_poses, poses[self._mover]))
-        touch = jax.vmap(collide)(shapes.take(np.s_[:, 0]), shapes.take(np.s_[:, 1]))
+        collider = collide_with_columns if "pillars" in self._parts.kinds else collide
+        touch = jax.vmap(collider)(shapes.take(np.s_[:, 0]), shapes.take(np.s_[:, 1]))
         distance = jnp.where(self._used[:, None], touch.distance, APART)
         shared = (touch.normal, self._sides, self._friction)
         return Contacts(distance, touch.point, *(x[:, None].repeat(12, axis=1) for x in shared))

@@ -66,7 +66,8 @@ class SceneEngine:
         if (chosen := np.flatnonzero(parts.is_gremlin)).size:
             rows = np.s_[chosen[0] : chosen[-1] + 1]
             flying = Motion(*(x[rows] for x in loose))
-            flown = gremlins.fly(flying, physics.start[rows], physics.steps, time_step)
+            inertia = jnp.asarray(parts.inertia[rows])
+            flown = gremlins.fly(flying, inertia, physics.start[rows], physics.steps, time_step)
             loose = jax.tree.map(lambda whole, part: whole.at[rows].set(part), loose, flown)
         loose = jax.tree.map(
             lambda new, old: jnp.where(outcome.moved[:, None], new, old), outcome.loose, loose

@@ -18,8 +18,15 @@ _DAMPING = 2 / (_IMPEDANCE * _TIME)
 _STIFFNESS = 1 / (_IMPEDANCE * _TIME**2 * _RATIO**2)
 _FALL = np.array([0, 0, -GRAVITY, 0, 0, 0], np.float32)
 
-# Over the body's own inertia [6]. The weld measures turns by half angles, hence the quarter.
-ADDED_INERTIA = np.repeat(np.array([1, 1 / 4], np.float32), 3) * (_IMPEDANCE / (1 - _IMPEDANCE))
+
+def added_inertia(inertia: Array) -> Array:
+    """What the weld adds [..., 6] to a body's `inertia` [..., 6].
+
+    MuJoCo 2.3.3 scales all six of a weld's rows by the mass, so a gremlin hardly turns. It measures
+    turns by half angles, hence the quarter.
+    """
+    rows = np.repeat(np.array([1, 1 / 4], np.float32), 3)
+    return inertia[..., :1] * rows * (_IMPEDANCE / (1 - _IMPEDANCE))
 
 
 def wanted_acceleration(body: Motion, start: Array, time: Array) -> Array:
@@ -36,12 +43,15 @@ def target_time(control_steps: Array, index: Array, time_step: float) -> Array:
     return (control_steps * PHYSICS_STEPS + jnp.minimum(index, PHYSICS_STEPS - 1)) * time_step
 
 
-def fly(body: Motion, start: Array, control_steps: Array, time_step: float) -> Motion:
+def fly(
+    body: Motion, inertia: Array, start: Array, control_steps: Array, time_step: float
+) -> Motion:
     """Gremlins [G, ...] after a control step in which they touch nothing."""
+    added = added_inertia(inertia)
 
     def physics_step(index: Array, body: Motion) -> Motion:
         wanted = wanted_acceleration(body, start, target_time(control_steps, index, time_step))
-        acceleration = (ADDED_INERTIA * wanted + _FALL) / (ADDED_INERTIA + 1)
+        acceleration = (added * wanted + inertia * _FALL) / (added + inertia)
         velocity = body.velocity + time_step * acceleration
         centre = body.position[..., :3] + time_step * velocity[..., :3]
         quaternion = turned(body.position[..., 3:], time_step * velocity[..., 3:])

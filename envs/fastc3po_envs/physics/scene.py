@@ -55,7 +55,7 @@ class Scene:
         cast = choose_cast(parts, nearby, distances, room.slots, room.pairs)
         stage = Stage(parts, cast, physics.start, self._on_floor)
         slots, start, inertia, welded = self._fill_slots(physics, cast)
-        added_inertia = welded * inertia * gremlins.ADDED_INERTIA
+        added_inertia = welded * gremlins.added_inertia(inertia)
 
         def physics_step(
             carry: tuple[Motion, Motion], index: Array
