@@ -1,5 +1,6 @@
 """The command line. Torch and JAX are imported only by the commands that need them."""
 
+import os
 import sys
 from collections.abc import Sequence
 
@@ -12,6 +13,17 @@ from fastc3po.errors import InputError, Interrupted, TrainingError
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 2 for a mistake, 1 for a failure, 128 + a signal's number."""
+    try:
+        status = _run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as after `| head`
+        # Python flushes once more as it exits, and would fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    return status
+
+
+def _run(arguments: Sequence[str] | None) -> int:
     command = tyro.extras.subcommand_cli_from_dict(
         runs.COMMANDS | studies.COMMANDS,
         prog="fastc3po",

@@ -1,5 +1,6 @@
 """Mistakes, help and the doctor, on the command line."""
 
+import os
 import subprocess
 import sys
 from dataclasses import fields
@@ -91,6 +92,15 @@ assert not {"torch", "jax"} & sys.modules.keys()
     text = subprocess.check_output([sys.executable, "-c", script], text=True)
     for setting in fields(Settings):
         assert f"--{setting.name.replace('_', '-')} " in text
+
+
+def test_a_closed_pipe_gives_no_traceback():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "fastc3po", "train", "--help"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (1, b"")
 
 
 def test_the_doctor_finds_every_library_and_names_a_broken_part(cli, monkeypatch):
