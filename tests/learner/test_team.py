@@ -28,7 +28,10 @@ def test_two_processes_update_as_one_does_on_the_joined_batch(train):
     cases = [case | {"out": f"team{index}"} for index, case in enumerate(CASES)]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
     environment["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)  # loopback
-    command = [sys.executable, *torchrun.split(), json.dumps(cases)]
+    # The team also takes over a run that one process left halfway.
+    config = train(steps=256, anneal=False, out="begun").path / "config.toml"
+    config.write_text(config.read_text().replace("steps = 256", "steps = 512"))
+    command = [sys.executable, *torchrun.split(), json.dumps([*cases, {"out": "begun"}])]
     subprocess.run(command, env=environment, check=True)
 
     for case in cases:
@@ -38,3 +41,5 @@ def test_two_processes_update_as_one_does_on_the_joined_batch(train):
         for ours, theirs in zip(read_metrics(team), read_metrics(alone), strict=True):
             assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-6)
             assert ours["kl"] > 0
+    resumed, unbroken = fastc3po.Run("begun"), train(steps=512, anneal=False, out="unbroken")
+    torch.testing.assert_close(read_state(resumed), read_state(unbroken), rtol=1e-4, atol=1e-5)
