@@ -2,6 +2,9 @@
 
 import dataclasses
 import json
+import sys
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 
@@ -43,3 +46,11 @@ def write_run(path, task="PointGoal1", name=None, iterations=20, scores=None, **
 def random_scores(seed, mean=20.0, spread=5.0, episodes=200):
     rng = np.random.default_rng(seed)
     return rng.normal(mean + rng.normal(0, 0.3), spread, episodes), rng.poisson(40, episodes)
+
+
+if __name__ == "__main__":
+    # 150 runs of 10M steps and 1,000 episodes each, in the given folder, for timing a report.
+    tasks = [f"{robot}{goal}2" for robot in ("Point", "Car") for goal in ("Goal", "Button", "Push")]
+    for index, (task, eta, seed) in enumerate(product(tasks, range(5), range(5))):
+        scores, path = random_scores(index, episodes=1000), Path(sys.argv[1], str(index))
+        write_run(path, task, iterations=1221, scores=scores, risk=f"wang:{eta / 4}", seed=seed)
