@@ -1,6 +1,5 @@
 """config.toml: a task and its settings, as `--config` reads them and a run stores them."""
 
-import re
 import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +12,7 @@ from fastc3po.outside import GymTask
 from fastc3po.settings import OUTSIDE_ENGINE, Settings, read_settings
 from fastc3po.tasks import AnyTask, find_task
 from fastc3po_envs import Task, TaskError
+from fastc3po_envs.catalog import line_of
 
 _MAX_BYTES = 1_000_000
 _FUNCTIONS = ("reward_function", "cost_function", "factory")
@@ -104,9 +104,3 @@ def _read_task(entry: Any, config: Config) -> AnyTask:
     if config.settings.get("engine") == OUTSIDE_ENGINE:
         return GymTask(entry)  # a stored run must open even where its id is not registered
     return find_task(config.path.parent / entry if entry.lower().endswith(".toml") else entry)
-
-
-def line_of(key: str, text: str) -> str:
-    """The words that follow a file's name to say where it sets `key`."""
-    found = re.search(rf"""^[ \t\["']*{re.escape(key)}["' \t]*[=\].]""", text, re.MULTILINE)
-    return f", line {text.count(chr(10), 0, found.start()) + 1}" if found else ""

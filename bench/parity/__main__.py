@@ -8,6 +8,7 @@ from typing import Any
 import tyro
 
 from bench.parity import checks
+from bench.parity.buttons import SameButtons
 from bench.parity.episodes import Episodes, play
 from bench.parity.record import recorded, recorded_nudged
 from bench.parity.scenarios import EPISODES, Scenario, scenarios
@@ -31,7 +32,9 @@ def main(tasks: tuple[str, ...] = tuple(STANDARD_TASKS), out: Path = RESULTS) ->
         for name, scenario in scenarios().items():
             if scenario.task == worlds.env.task:
                 theirs = recorded(name, scenario)
-                ours = play(worlds, theirs.layouts, scenario.policy, scenario.steps)
+                paired = name.endswith("Button2/scripted")
+                stage = SameButtons(worlds, theirs) if paired else worlds
+                ours = play(stage, theirs.layouts, scenario.policy, scenario.steps)
                 for table, row in compare(name, scenario, ours, theirs):
                     tables.setdefault(table, []).append({"scenario": name, **row})
     for table, rows in tables.items():

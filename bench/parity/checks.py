@@ -58,8 +58,7 @@ def collision(kinds: str, ours: Episodes, theirs: Episodes, nudged: Episodes) ->
     row: Row = {"costly_steps": (ours.cost > 0).sum(), "reference_steps": (theirs.cost > 0).sum()}
     holds = True
     for suffix, other in (("", ours), ("_nudged", nudged)):
-        costly = np.stack([other.cost, theirs.cost]) > 0
-        shared = costly.all(axis=0)[costly.any(axis=0)]
+        shared = (other.cost * theirs.cost > 0)[other.cost + theirs.cost > 0]
         row[f"shared{suffix}"] = shared.mean() if shared.size else 1.0
     for body in ("robot", "loose"):
         apart, own = (

@@ -24,7 +24,9 @@ class Episodes(NamedTuple):
     def save(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         arrays: dict[str, Any] = self._asdict() | {"layouts": json.dumps(self.layouts)}
-        np.savez_compressed(path, **arrays)
+        unfinished = path.with_suffix(".part.npz")  # A cut-off recording must not look whole.
+        np.savez_compressed(unfinished, **arrays)
+        unfinished.replace(path)
 
     @classmethod
     def load(cls, path: Path) -> "Episodes":

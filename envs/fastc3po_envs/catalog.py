@@ -52,12 +52,15 @@ def _standard_task(name: str) -> Task:
     for known, task in STANDARD_TASKS.items():
         if known.lower() == short:
             return task
-    raise TaskError(f"Unknown task {name!r}. {suggest(short, STANDARD_TASKS)}")
+    raise TaskError(f"Unknown task {name!r}. {suggest(short, STANDARD_TASKS)}", "base")
 
 
 def _read_task_file(path: Path) -> Task:
     try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        values = tomllib.loads(text)
+        if not values:
+            raise TaskError('It is empty. Start it with a line such as base = "PointGoal1".')
         bases = [values.pop(key) for key in list(values) if key.lower() == "base"]
         base = _standard_task(str(bases[0])) if bases else None
         named_after_file = Task.from_dict({"name": path.stem}, base)
@@ -66,5 +69,14 @@ def _read_task_file(path: Path) -> Task:
         raise TaskError(f"Cannot read the task file {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise TaskError(f"The task file {path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, TaskError) as error:
+    except tomllib.TOMLDecodeError as error:
         raise TaskError(f"In the task file {path}: {error}") from None
+    except TaskError as error:
+        raise TaskError(f"In the task file {path}{line_of(error.key, text)}: {error}") from None
+
+
+def line_of(key: str, text: str) -> str:
+    """Where a key such as "vases.count" is set, as words that follow the file's name."""
+    names = (rf"\b{re.escape(name)}\b['\"]?(?=\s*[]=.])" for name in key.split("."))
+    found = key and re.search(".*?".join(names), re.sub("#.*", "", text), re.I | re.S)
+    return f", line {found.string.count(chr(10), 0, found.end()) + 1}" if found else ""

@@ -35,7 +35,9 @@ def when(
     @conditional.def_vmap
     def in_chunks(worlds: int, is_batched: Any, *arguments: Any) -> tuple[Result, Any]:
         needed, operand, otherwise = jax.tree.map(
-            lambda batched, x: x if batched else jnp.broadcast_to(x, (worlds, *x.shape)),
+            lambda batched, x: (
+                jnp.asarray(x) if batched else jnp.broadcast_to(x, (worlds, *x.shape))
+            ),
             tuple(is_batched),
             arguments,
         )

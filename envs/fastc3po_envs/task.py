@@ -28,6 +28,10 @@ _RANGES = {
 class TaskError(ValueError):
     """A task, layout or engine that cannot be used. The message is meant for the user."""
 
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key  # The one at fault, such as "vases.count", where there is one.
+
 
 @dataclass(frozen=True)
 class Objects:
@@ -83,7 +87,9 @@ class Task:
         if not isinstance(self.name, str) or not self.name.strip():
             raise TaskError(f"name must be some text, not {self.name!r}.")
         if (self.goal == "button") != (self.buttons.count > 0):
-            raise TaskError('goal = "button" needs buttons.count of 1 or more, and other goals 0.')
+            raise TaskError(
+                'goal = "button" needs buttons.count of 1 or more, and other goals 0.', "goal"
+            )
         for key in _FUNCTIONS:
             if not (getattr(self, key) is None or callable(getattr(self, key))):
                 raise TaskError(f"{key} must be a Python function, not {getattr(self, key)!r}.")
@@ -142,7 +148,7 @@ class Task:
         changes = _known_keys(values, _keys(Task))
         for kind in changes.keys() & OBJECT_KINDS:
             if not isinstance(changes[kind], Mapping):
-                raise TaskError(f"{kind} must be a table, such as {kind} = {{ count = 4 }}.")
+                raise TaskError(f"{kind} must be a table, such as {kind} = {{ count = 4 }}.", kind)
             table = _known_keys(changes[kind], _keys(Objects), prefix=f"{kind}.")
             changes[kind] = dataclasses.replace(getattr(base, kind), **table)
         return dataclasses.replace(base, **changes)
@@ -163,29 +169,29 @@ def _known_keys(values: Mapping[str, Any], known: list[str], prefix: str = "") -
     clean = {}
     for key, value in values.items():
         if key.lower() not in known:
-            raise TaskError(f"Unknown key {prefix + key!r}. {suggest(key, known)}")
+            raise TaskError(f"Unknown key {prefix + key!r}. {suggest(key, known)}", prefix + key)
         if key.lower() in clean:
-            raise TaskError(f"The key {prefix}{key.lower()} is given twice.")
+            raise TaskError(f"The key {prefix}{key.lower()} is given twice.", prefix + key)
         clean[key.lower()] = value
     return clean
 
 
 def _choice(key: str, value: object, choices: tuple[str, ...]) -> str:
     if str(value).strip().lower() not in choices:
-        raise TaskError(f"Unknown {key} {value!r}. {suggest(str(value), choices)}")
+        raise TaskError(f"Unknown {key} {value!r}. {suggest(str(value), choices)}", key)
     return str(value).strip().lower()
 
 
 def _number(key: str, value: object, low: float, high: float) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
-        raise TaskError(f"{key} must be a number from {low:g} to {high:g}, not {value!r}.")
+        raise TaskError(f"{key} must be a number from {low:g} to {high:g}, not {value!r}.", key)
     return float(value)
 
 
 def _whole(key: str, value: object, low: int, high: int) -> int:
     number = _number(key, value, low, high)
     if not number.is_integer():
-        raise TaskError(f"{key} must be a whole number, not {value!r}.")
+        raise TaskError(f"{key} must be a whole number, not {value!r}.", key)
     return int(number)
 
 

@@ -98,7 +98,9 @@ class Worlds:
         return {jax.tree_util.keystr(path): np.array(leaf) for path, leaf in leaves}
 
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
-        form = jax.eval_shape(self.env.reset, jax.random.PRNGKey(0))
+        form = (
+            self._states[0] if self._states else jax.eval_shape(self.env.reset, jax.random.key(0))
+        )
         state = jax.tree.map_with_path(lambda path, _: snapshot[jax.tree_util.keystr(path)], form)
         self._states = self._split(state)
 

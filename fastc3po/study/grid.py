@@ -10,7 +10,7 @@ from typing import Any
 
 import tomli_w
 
-from fastc3po.config import Config, line_of, read_entry, read_toml
+from fastc3po.config import Config, read_entry, read_toml
 from fastc3po.defaults import complete_settings
 from fastc3po.errors import InputError, suggest
 from fastc3po.outside import GymTask
@@ -20,6 +20,7 @@ from fastc3po.study.records import MAX_RUNS
 from fastc3po.study.scores import DEFAULT_EPISODES
 from fastc3po.study.text import printable
 from fastc3po_envs import TaskError
+from fastc3po_envs.catalog import line_of
 
 _KEYS = ("task", "episodes", *vars(Settings()))
 _SINGLE = ("episodes", "device")  # these do not change what a run learns

@@ -70,7 +70,7 @@ def collide(a: Shape, b: Shape) -> Touch:
 
 
 def collide_with_columns(a: Shape, b: Shape) -> Touch:
-    """`collide`, for scenes in which `b` may be a column. Only columns are ever second and round."""
+    """`collide`, for scenes in which `b` may be a column. No other cylinder is second."""
     general = collide(a, b)
     gap, point, normal = _box_against_column(a, b)
     column = Touch(jnp.full(12, APART).at[0].set(gap), jnp.tile(point, (12, 1)), normal)
@@ -81,7 +81,7 @@ def collide_with_columns(a: Shape, b: Shape) -> Touch:
 def _box_against_column(box: Shape, column: Shape) -> tuple[Array, Array, Array]:
     """The gap, point [3] and normal [3], from the box's edge that is nearest the upright axis."""
     level = jnp.array([1, 1, 0])
-    middles = box.centre + to_world(box.axes, _EDGE_MIDDLES * box.core)
+    middles = box.centre + to_world(box.axes, box.core * _EDGE_MIDDLES)
     halves = jnp.repeat(box.axes * box.core[:, None], 4, axis=0)
     along = dot(column.centre - middles, halves * level) / (dot(halves, halves * level) + 1e-20)
     points = middles + jnp.clip(along, -1, 1)[:, None] * halves

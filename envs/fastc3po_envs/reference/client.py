@@ -69,7 +69,7 @@ class ReferenceWorlds:
     ) -> np.ndarray:
         """Start every world, and return the observations [N, D]."""
         seeds = self._seeds(seed, first_world)
-        given: Sequence[Any] = layouts or [None] * self.count
+        given: Sequence[Any] = [None] * self.count if layouts is None else layouts
         return np.array(self._call("reset", seeds, given), np.float32)
 
     def step(self, actions: np.ndarray) -> Transition[np.ndarray]:

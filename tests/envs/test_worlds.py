@@ -1,0 +1,112 @@
+"""Resets, endings and saved state."""
+
+import jax
+import numpy as np
+import pytest
+
+from fastc3po_envs import Objects, Task, make
+from fastc3po_envs import worlds as worlds_module
+from fastc3po_envs.compaction import when
+from fastc3po_envs.worlds import Worlds
+from tests.envs.worlds import COUNT, parked, run, worlds_of
+
+BRIEF = Task(hazards=Objects(3), episode_steps=5)
+
+
+def assert_same(first, second):
+    jax.tree.map(np.testing.assert_array_equal, first, second)
+
+
+def test_every_episode_gets_a_fresh_layout():
+    worlds = worlds_of(BRIEF)
+    starts = [worlds.reset(0), *run(worlds, [0, 0], 20).obs[4::5]]
+    assert len(np.unique(np.concatenate(starts), axis=0)) == 5 * COUNT
+
+
+def test_a_time_limit_truncates_and_keeps_the_final_observation():
+    worlds = worlds_of(BRIEF)
+    worlds.reset(0)
+    moved = run(worlds, [1, 0], 5)
+    assert (moved.truncated == (np.arange(5) == 4)[:, None]).all() and not moved.terminated.any()
+    assert_same(moved.obs[:4], moved.final_obs[:4])
+    assert (moved.final_obs[4, :, 3] > moved.obs[3, :, 3]).all() and not moved.obs[4, :, 3].any()
+
+
+def test_no_room_for_the_next_goal_terminates():
+    task = Task(arena=1.0, hazards=Objects(4), episode_steps=5)
+    corners = [[x, y] for x in (-0.55, 0.55) for y in (-0.55, 0.55)]
+    worlds = worlds_of(task)
+    worlds.reset(0, layouts=[parked(task, goal=[0.1, 0], hazards=corners)] * COUNT)
+    moved = run(worlds, [0, 0], 1)
+    assert moved.terminated.all() and not moved.truncated.any() and (moved.reward == 1).all()
+
+
+def test_a_world_that_turns_nan_is_reset_and_counted_alone():
+    worlds, actions = worlds_of(BRIEF), np.ones((COUNT, 2))
+    worlds.reset(0)
+    healthy = run(worlds, actions, 1)
+    worlds.reset(0)
+    actions[3] = np.nan
+    moved = run(worlds, actions, 1)
+    assert all(np.isfinite(column).all() for column in moved)
+    assert np.flatnonzero(moved.diverged) == np.flatnonzero(moved.truncated) == [3]
+    assert_same(np.delete(moved.obs, 3, axis=1), np.delete(healthy.obs, 3, axis=1))
+
+
+def test_stagger_spreads_the_first_endings():
+    worlds = worlds_of(BRIEF)
+    worlds.reset(0, stagger=True)
+    ended = run(worlds, [0, 0], 10).truncated
+    assert (ended[:5] == ended[5:]).all() and ended[:5].any(axis=1).sum() >= 3
+
+
+def test_a_world_depends_only_on_the_seed_and_its_number(monkeypatch):
+    monkeypatch.setattr(worlds_module, "_cores", lambda: 3)
+    monkeypatch.setattr(worlds_module, "_FEWEST_PER_CORE", 1)
+    few, many = worlds_of(BRIEF), Worlds(make(BRIEF), 3 * COUNT - 1, jax.devices("cpu")[0])
+    first = few.reset(7, first_world=20)
+    np.testing.assert_allclose(many.reset(7)[20 : 20 + COUNT], first, atol=1e-5)
+    ours, theirs = run(few, [1, 0], 5).obs[-1], run(many, [1, 0], 5).obs[-1, 20 : 20 + COUNT]
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    assert not np.allclose(few.reset(8, first_world=20), first)
+
+
+def test_replaying_from_a_saved_state_gives_the_same_steps():
+    worlds = worlds_of("PointButton2")
+    worlds.reset(0, stagger=True)
+    run(worlds, [1, 0.3], 50)
+    saved, first = worlds.snapshot(), run(worlds, [1, -0.2], 200)
+    assert first.cost.any() and first.truncated.any()
+    worlds.restore(saved)
+    assert_same(run(worlds, [1, -0.2], 200), first)
+
+
+def test_the_pure_step_scans_and_compiles_once():
+    env, traces = make(BRIEF), []
+
+    @jax.jit
+    def episode(state):
+        traces.append(state)
+        return jax.lax.scan(lambda s, a: (env.step(s, a), s.obs), state, np.ones((5, 2)))
+
+    state, _ = episode(jax.jit(env.reset)(jax.random.key(0)))
+    state, obs = episode(state)
+    assert len(traces) == 1 and state.truncated and (np.diff(obs[:, 3]) > 0).all()
+
+
+@pytest.mark.parametrize("needed", [[], [0], [1, 2, 4, 6], list(range(7))])
+def test_only_worlds_that_need_work_pay_for_it(needed):
+    worked_on = []
+
+    def work(x):
+        jax.debug.callback(lambda x: worked_on.append(int(x)), x)
+        return x + 100
+
+    def one(needed, x):
+        return when(needed, work, x, -x, cpu_chunk=3, gpu_share=1)
+
+    numbers = np.arange(7)
+    result = jax.vmap(one)(np.isin(numbers, needed), numbers)
+    assert_same(result, np.where(np.isin(numbers, needed), numbers + 100, -numbers))
+    jax.effects_barrier()
+    assert set(worked_on) == set(needed)
