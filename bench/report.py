@@ -1,10 +1,13 @@
 """What every benchmark shares: its result file, with the hardware and versions behind it."""
 
 import json
+import multiprocessing
 import os
 import platform
 import resource
 import subprocess
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -20,6 +23,12 @@ _LIBRARIES = ("gymnasium", "jax", "mujoco-mjx", "numpy", "torch", "triton")
 def peak_memory_mb() -> int:
     """The most host memory that this process has held."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """So that its start and its peak memory owe nothing to earlier measurements."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def save(name: str, device: str, rows: list[dict[str, Any]], folder: Path = RESULTS) -> None:

@@ -3,12 +3,10 @@
 python -m bench.simulator [--device cpu|cuda] [--tasks PointGoal2 ...] [--out DIR]
 """
 
-import multiprocessing
 import os
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,7 +15,7 @@ import numpy as np
 import tyro
 
 from bench.parity.scenarios import LEVEL_2, scripted
-from bench.report import RESULTS, peak_memory_mb, save
+from bench.report import RESULTS, in_new_process, peak_memory_mb, save
 from fastc3po_envs import Task, TaskError, load_task
 from fastc3po_envs.reference import ReferenceWorlds
 
@@ -45,16 +43,11 @@ def main(
         for name in tasks:
             print(name, flush=True)
             task, count = load_task(name), worlds or _WORLDS[device]
-            cold = _in_new_process(_measure, task, count)
-            warm = _in_new_process(_start_time, task, count)
+            cold = in_new_process(_measure, task, count)
+            warm = in_new_process(_start_time, task, count)
             rows.append({"task": name, "worlds": count, **cold, "warm_start_s": warm})
             rows[-1]["reference_per_s"] = _reference_speed(task)
     save("simulator", device, rows, out)
-
-
-def _in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
 
 
 def _start(task: Task, count: int) -> tuple[gymnasium.vector.VectorEnv, float]:

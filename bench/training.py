@@ -3,11 +3,9 @@
 python -m bench.training [--device cpu|cuda] [--task PointGoal2] [--worlds N ...] [--out DIR]
 """
 
-import multiprocessing
 import os
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,7 +15,7 @@ import torch
 import tyro
 from torch import Tensor
 
-from bench.report import RESULTS, peak_memory_mb, save
+from bench.report import RESULTS, in_new_process, peak_memory_mb, save
 from fastc3po import InputError
 from fastc3po.bridge import JaxEnvironment, jax_device
 from fastc3po.defaults import complete_settings
@@ -54,13 +52,11 @@ def main(
     rows = []
     for count in worlds or sorted({DEFAULT_WORLDS[kind], 4096}):
         print(f"{count} worlds", flush=True)
-        spawn = multiprocessing.get_context("spawn")
         with tempfile.TemporaryDirectory() as cache:
             # The first process finds these empty, and the second finds what the first compiled.
             os.environ.update(JAX_COMPILATION_CACHE_DIR=cache, TRITON_CACHE_DIR=cache)
-            with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as fresh:
-                cold = fresh.submit(_measure, chosen, count, kind, seconds).result()
-                warm = fresh.submit(_start_time, chosen, count, kind).result()
+            cold = in_new_process(_measure, chosen, count, kind, seconds)
+            warm = in_new_process(_start_time, chosen, count, kind)
         rows.append({"task": task, **cold, "warm_start_s": warm})
     save("training", kind, rows, out)
 

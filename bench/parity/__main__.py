@@ -37,7 +37,10 @@ def main(tasks: tuple[str, ...] = tuple(STANDARD_TASKS), out: Path = RESULTS) ->
                 ours = play(stage, theirs.layouts, scenario.policy, scenario.steps)
                 for table, row in compare(name, scenario, ours, theirs):
                     tables.setdefault(table, []).append({"scenario": name, **row})
+                    if not row["holds"]:
+                        print(f"  {name} misses in {table}: {row}", flush=True)
     for table, rows in tables.items():
+        rows.sort(key=lambda row: row["scenario"])
         save(f"parity-{table}", worlds.device.platform, rows, out)
     sys.exit(not all(row["holds"] for rows in tables.values() for row in rows))
 
