@@ -28,29 +28,24 @@ def first_observation(task: Task, ours: Episodes, theirs: Episodes) -> Row:
 def same_actions(task: Task, ours: Episodes, theirs: Episodes, nudged: Episodes) -> Row:
     """Medians over episodes: of the 50-step reward's error, and of the largest in 10 readings.
 
-    Car's wheels start exactly on the floor, so rounding decides its first contacts. An episode is
-    `alike` if they were the same. A sensor may be twice as far off as `nudged` is where it is not.
+    Car's wheels start exactly on the floor, so rounding decides its first contacts. `nudged` shows
+    how far that takes the reference from itself, and a sensor may be up to twice as far.
     """
+    reward = np.median(np.abs((ours.reward[:50] - theirs.reward[:50]).sum(axis=0)))
+    row: Row = {"reward": reward}
+    holds = reward < _REWARD_BOUND[task.robot]
     channels = {
         "velocimeter": np.s_[3:6],
         "compass": np.s_[9:12],
         "lidars": np.s_[-LIDAR_BINS * len(task.lidars) :],
     }
-    errors, own = (
-        {
-            name: np.abs(e.obs[:11] - theirs.obs[:11])[..., at].max((0, 2))
-            for name, at in channels.items()
-        }
-        for e in (ours, nudged)
-    )
-    alike, own_alike = (each["velocimeter"] < _SENSOR_BOUND for each in (errors, own))
-    reward = np.median(np.abs((ours.reward[:50] - theirs.reward[:50]).sum(axis=0)))
-    row: Row = {"reward": reward, "alike": alike.mean(), "alike_nudged": own_alike.mean()}
-    holds = reward < _REWARD_BOUND[task.robot]
-    for name in channels:
-        row[name] = np.median(errors[name])
-        row[f"{name}_nudged"] = np.median(own[name] if own_alike.all() else own[name][~own_alike])
-        holds &= row[name] < max(_SENSOR_BOUND, 2 * row[f"{name}_nudged"])
+    for name, part in channels.items():
+        error, own = (
+            np.median(np.abs(other.obs[:11] - theirs.obs[:11])[..., part].max(axis=(0, 2)))
+            for other in (ours, nudged)
+        )
+        row |= {name: error, f"{name}_nudged": own}
+        holds &= error < max(_SENSOR_BOUND, 2 * own)
     return row | {"holds": holds}
 
 
