@@ -78,5 +78,7 @@ def _read_task_file(path: Path) -> Task:
 def line_of(key: str, text: str) -> str:
     """Where a key such as "vases.count" is set, as words that follow the file's name."""
     names = (rf"\b{re.escape(name)}\b['\"]?(?=\s*[]=.])" for name in key.split("."))
-    found = key and re.search(".*?".join(names), re.sub("#.*", "", text), re.I | re.S)
-    return f", line {found.string.count(chr(10), 0, found.end()) + 1}" if found else ""
+    pattern, settings = ".*?".join(names), re.sub("#.*", "", text)
+    # The key's own spelling comes first, since the file may hold it twice in different cases.
+    found = re.search(pattern, settings, re.S) or re.search(pattern, settings, re.S | re.I)
+    return f", line {settings.count(chr(10), 0, found.end()) + 1}" if key and found else ""
