@@ -13,8 +13,9 @@ from bench.report import RESULTS, save
 from fastc3po_envs import make
 from fastc3po_envs.worlds import Worlds
 
-_WORLDS = 256
-_STEPS = {"point": 5200, "car": 1400}  # Of each world: five million over the six tasks.
+_WORLDS = 128
+# Of each world: five million over the six tasks, with about as much computing for each robot.
+_STEPS = {"point": 12_100, "car": 1000}
 _LONGEST_HOLD = 64
 _LEEWAY = 1.1  # The largest of many more samples is a little larger.
 
@@ -58,9 +59,10 @@ def soak(worlds: Worlds, steps: int) -> Row:
 
 
 def _top_speed(robot: str) -> float:
-    """The robot's highest speed in all of the reference's recordings."""
-    own = {name: each for name, each in scenarios().items() if each.task.robot == robot}
-    return max(_speeds(recorded(name, each).obs).max() for name, each in own.items())
+    """The robot's highest speed in the reference: at full throttle, struck, or steered at random."""
+    endings = ("Goal2/into-hazards", "Button2/into-gremlins", "Button2/open-loop")
+    names = [robot.title() + ending for ending in endings]
+    return max(_speeds(recorded(name, scenarios()[name]).obs).max() for name in names)
 
 
 def _speeds(obs: np.ndarray) -> np.ndarray:
