@@ -26,7 +26,9 @@ def test_a_struck_vase_comes_to_rest():
     assert not run(worlds, [-1, 0], 100).cost[-40:].any()
 
 
-@pytest.mark.parametrize("name", slow_unless_quick(LEVEL_2))
+@pytest.mark.parametrize(
+    "name", [LEVEL_2[0], *(pytest.param(name, marks=pytest.mark.slow) for name in LEVEL_2[1:])]
+)
 def test_random_actions_never_kick_the_robot(name):
     row = soak(worlds_of(name), 600 if name.startswith("Point") else 200)
     top_speed = 1.5 if name.startswith("Point") else 0.78

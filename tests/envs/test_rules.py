@@ -95,6 +95,7 @@ def test_a_users_own_costs_mass_and_friction():
     np.testing.assert_allclose(moved.obs[:, 0, 3], expected, atol=0.005)
 
 
+@pytest.mark.slow
 def test_action_noise_has_the_spread_asked_for():
     worlds = worlds_of(Task(action_noise=0.2, reward_function=lambda events: events.action[1]))
     worlds.reset(0)

@@ -26,9 +26,8 @@ def test_a_sweep_survives_a_failed_run_and_skips_a_finished_one(cli):
     assert pack(folder) == before
 
 
-@pytest.mark.parametrize(
-    "number", [signal.SIGTERM, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_sweep_saves_its_run_and_then_resumes_it(cli, number):
     Path("sweep.toml").write_text(SMALL + "steps = 6000")
     sweep = start_sweep()
