@@ -6,7 +6,6 @@ DEVICE ?= cuda
 
 BIN := .venv/bin
 INSTALLED := .venv/installed
-INSTALL := $(BIN)/pip install -q --no-compile -c constraints.txt
 REFERENCE := .venv-reference/installed
 HAS_GPU = $(shell nvidia-smi --list-gpus >/dev/null 2>&1 && echo yes)
 DEMO_RUN := runs/demo-$(shell date +%Y%m%d-%H%M%S)
@@ -21,10 +20,8 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(INSTALL) $(if $(TORCH_INDEX),--index-url '$(TORCH_INDEX)') torch
-	$(INSTALL) -e '.[dev]' $(if $(HAS_GPU),-e '.[cuda]')
-	@# pip would compile on one core. A few packages hold files that are not meant to compile.
-	-$(BIN)/python -m compileall -qq -j 0 .venv/lib
+	$(BIN)/pip install -q -c constraints.txt $(if $(TORCH_INDEX),--index-url '$(TORCH_INDEX)') torch
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]' $(if $(HAS_GPU),-e '.[cuda]')
 	touch $@
 
 demo: $(INSTALLED)
