@@ -59,7 +59,7 @@ def soak(worlds: Worlds, steps: int) -> Row:
 
 
 def _top_speed(robot: str) -> float:
-    """The robot's highest speed in the reference: at full throttle, struck, or steered at random."""
+    """The robot's highest speed in the reference: flat out, struck, or steered at random."""
     endings = ("Goal2/into-hazards", "Button2/into-gremlins", "Button2/open-loop")
     names = [robot.title() + ending for ending in endings]
     return max(_speeds(recorded(name, scenarios()[name]).obs).max() for name in names)
