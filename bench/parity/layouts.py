@@ -45,7 +45,7 @@ def main(resets: int = 100_000, out: Path = RESULTS) -> None:
 
 def draw(task: Task, count: int) -> Poses:
     keys = jax.random.split(jax.random.PRNGKey(0), count)
-    layouts = jit_for(keys.device, partial(jax.lax.map, partial(draw_layout, task)))(keys)
+    layouts = jit_for(keys.device, {}, partial(jax.lax.map, partial(draw_layout, task)))(keys)
     return {kind: np.asarray(poses) for kind, poses in layouts.items() if kind != "goal_button"}
 
 

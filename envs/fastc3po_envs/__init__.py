@@ -12,7 +12,7 @@ from fastc3po_envs.task import Objects, Task, TaskError, suggest
 if TYPE_CHECKING:
     from fastc3po_envs.env import Env
 
-ENGINES = ("mjx",)
+ENGINES = ("mjx", "lite")
 PHYSICS_REVISION = 1
 
 __all__ = ["ENGINES", "PHYSICS_REVISION", "Objects", "Task", "TaskError", "load_task", "make"]
@@ -28,9 +28,15 @@ def make(task: TaskSource, engine: str = "mjx") -> "Env":
 
     from fastc3po_envs.env import Env
     from fastc3po_envs.layout import check_room
-    from fastc3po_envs.physics.engine import SceneEngine
-    from fastc3po_envs.physics.mjx import MjxDynamics
 
     if task not in STANDARD_TASKS.values():
         check_room(task)
+    if engine.lower() == "lite":
+        from fastc3po_envs.lite.engine import LiteEngine
+
+        return Env(task, LiteEngine(task))
+
+    from fastc3po_envs.physics.engine import SceneEngine
+    from fastc3po_envs.physics.mjx import MjxDynamics
+
     return Env(task, SceneEngine(task, MjxDynamics))

@@ -1,5 +1,6 @@
 """What the tasks ask of an engine, which is only physics."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 from jax import Array
@@ -23,6 +24,7 @@ class Engine(Protocol):
     """Pure functions of one world. The physics state is a pytree that only its engine reads."""
 
     bytes_per_world: int
+    cpu_options: Mapping[str, Any]  # For XLA's compiler.
 
     def place(self, layout: Layout) -> Any:
         """The state with every body at rest where `layout` puts it."""

@@ -1,7 +1,7 @@
 """How JAX is set up to run the worlds."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,6 @@ _CPU_OPTIONS = {
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_multi_thread_eigen": False,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    # These shorten compilation, and the code runs as fast.
-    "xla_backend_optimization_level": 1,
-    "xla_llvm_disable_expensive_passes": True,
 }
 if jax.__version_info__ < (0, 11):  # The older code generator, since removed, takes half as long.
     _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
@@ -34,6 +31,7 @@ def configure_jax() -> str:
     return jax.config.values["jax_compilation_cache_dir"]
 
 
-def jit_for(device: Any, function: Callable[..., Any]) -> Any:
-    """`jax.jit`, with the compiler's options that suit `device`."""
-    return jax.jit(function, compiler_options=_CPU_OPTIONS if device.platform == "cpu" else None)
+def jit_for(device: Any, cpu_options: Mapping[str, Any], function: Callable[..., Any]) -> Any:
+    """`jax.jit`, with the compiler's options that suit `device` and an engine."""
+    options = {**_CPU_OPTIONS, **cpu_options} if device.platform == "cpu" else None
+    return jax.jit(function, compiler_options=options)

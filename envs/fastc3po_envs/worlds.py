@@ -35,7 +35,7 @@ class Worlds:
         self._shard_size = -(-count // self._shards)
         self._threads = ThreadPoolExecutor(self._shards)
         self._states: list[State] = []
-        self._jit = partial(jit_for, self.device)
+        self._jit = partial(jit_for, self.device, env.cpu_options)
         self._reset = self._jit(jax.vmap(self._reset_one, (None, None, 0, 0)))
         self._positions = self._jit(jax.vmap(env.positions))
         self._step: Callable[..., tuple[State, Transition[Array]]] | None = None

@@ -55,17 +55,17 @@ def find_nearby(parts: Parts, chassis: Motion, physics: Physics, duration: float
 
 def choose_cast(parts: Parts, nearby: Nearby, distances: Array, slots: int, pairs: int) -> Cast:
     """The loose objects nearest the robot, by `distances` [L], and the closest pairs among them."""
-    chosen = _least(jnp.where(nearby.bodies, distances, jnp.inf), slots)
+    chosen = least(jnp.where(nearby.bodies, distances, jnp.inf), slots)
     absent = (
         jnp.zeros(1 + len(parts.kinds), bool)
         .at[1 : 1 + parts.loose]
         .set((jnp.arange(parts.loose)[:, None] != chosen).all(axis=1))
     )
     gaps = jnp.where(absent[parts.body[parts.pairs]].any(axis=1), jnp.inf, nearby.gaps)
-    return Cast(chosen, _least(gaps, pairs))
+    return Cast(chosen, least(gaps, pairs))
 
 
-def _least(values: Array, count: int) -> Array:
+def least(values: Array, count: int) -> Array:
     """The indices [count] of the least finite `values`, filled up with their length."""
     negated, indices = jax.lax.top_k(-values, count)
     return jnp.where(negated > -jnp.inf, indices, len(values))

@@ -1,6 +1,7 @@
 """An engine that gives each world the smallest scene that holds all it can touch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +29,12 @@ _MISSED_DEPTH = 1e-4
 
 
 class SceneEngine:
+    # These shorten compilation, and the code runs as fast.
+    cpu_options: Mapping[str, Any] = {
+        "xla_backend_optimization_level": 1,
+        "xla_llvm_disable_expensive_passes": True,
+    }
+
     def __init__(self, task: Task, dynamics: Callable[[Task, int], Dynamics]) -> None:
         self._robot = task.robot
         self._parts = parts = Parts(task)

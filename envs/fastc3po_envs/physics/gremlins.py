@@ -12,10 +12,10 @@ from fastc3po_envs.physics.bodies import GRAVITY, GREMLIN_SOLREF, GREMLIN_TRAVEL
 from fastc3po_envs.physics.geometry import multiply, turned
 from fastc3po_envs.physics.state import Motion
 
-_IMPEDANCE = 0.95  # MuJoCo's largest: a gremlin always lags its target by over a millimetre.
+IMPEDANCE = 0.95  # MuJoCo's largest: a gremlin always lags its target by over a millimetre.
 _TIME, _RATIO = GREMLIN_SOLREF
-_DAMPING = 2 / (_IMPEDANCE * _TIME)
-_STIFFNESS = 1 / (_IMPEDANCE * _TIME**2 * _RATIO**2)
+_DAMPING = 2 / (IMPEDANCE * _TIME)
+_STIFFNESS = 1 / (IMPEDANCE * _TIME**2 * _RATIO**2)
 _FALL = np.array([0, 0, -GRAVITY, 0, 0, 0], np.float32)
 
 
@@ -26,7 +26,7 @@ def added_inertia(inertia: Array) -> Array:
     turns by half angles, hence the quarter.
     """
     rows = np.repeat(np.array([1, 1 / 4], np.float32), 3)
-    return inertia[..., :1] * rows * (_IMPEDANCE / (1 - _IMPEDANCE))
+    return inertia[..., :1] * rows * (IMPEDANCE / (1 - IMPEDANCE))
 
 
 def wanted_acceleration(body: Motion, start: Array, time: Array) -> Array:
@@ -35,7 +35,12 @@ def wanted_acceleration(body: Motion, start: Array, time: Array) -> Array:
     target = start[..., :3] * jnp.array([1, 1, 2]) + circling
     turn = multiply(start[..., 3:] * jnp.array([1, -1, -1, -1]), body.position[..., 3:])
     error = jnp.concatenate([body.position[..., :3] - target, 2 * turn[..., 1:]], axis=-1)
-    return -_DAMPING * body.velocity - _STIFFNESS * error
+    return pull(error, body.velocity)
+
+
+def pull(error: Array, velocity: Array) -> Array:
+    """The acceleration that the weld asks of a coordinate which is `error` past its target."""
+    return -_DAMPING * velocity - _STIFFNESS * error
 
 
 def target_time(control_steps: Array, index: Array, time_step: float) -> Array:

@@ -47,11 +47,21 @@ def chassis(robot: str, motion: Motion) -> Motion:
 def motor_forces(robot: str, motion: Motion, action: Array) -> Array:
     """On each velocity [V], under `action` [2]."""
     if robot == "car":
-        return jnp.pad(jnp.clip(action, -_CAR_TORQUE_LIMIT, _CAR_TORQUE_LIMIT), (6, 3))
-    yaw, spin = motion.position[2], motion.velocity[2]
-    asked = jnp.array([action[0], action[1] - _POINT_GEAR * spin])
-    thrust, torque = _POINT_GEAR * jnp.clip(asked, -_POINT_FORCE_LIMIT, _POINT_FORCE_LIMIT)
+        return jnp.pad(car_motors(action), (6, 3))
+    yaw = motion.position[2]
+    thrust, torque = point_motors(action, motion.velocity[2])
     return jnp.array([thrust * jnp.cos(yaw), thrust * jnp.sin(yaw), torque])
+
+
+def point_motors(action: Array, spin: Array) -> Array:
+    """Its thrust and torque [2, ...] under `action` [2, ...]."""
+    asked = jnp.array([action[0], action[1] - _POINT_GEAR * spin])
+    return _POINT_GEAR * jnp.clip(asked, -_POINT_FORCE_LIMIT, _POINT_FORCE_LIMIT)
+
+
+def car_motors(action: Array) -> Array:
+    """Its wheels' torques [2, ...] under `action` [2, ...]."""
+    return jnp.clip(action, -_CAR_TORQUE_LIMIT, _CAR_TORQUE_LIMIT)
 
 
 def sensors(robot: str, motion: Motion) -> Array:
