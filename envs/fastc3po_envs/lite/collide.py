@@ -1,19 +1,21 @@
-"""Contacts between upright boxes with rounded edges, which stand for every solid shape."""
+"""One contact between two boxes with rounded edges, which stand for every solid shape.
+
+Only faces and the line between two cores separate them, so two edges that cross meet a little early.
+"""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from fastc3po_envs.lite.lanes import Vector, choose
+from fastc3po_envs.lite.frames import Frame, Vector
+from fastc3po_envs.lite.lanes import choose, stored
 
 
 class Block(NamedTuple):
-    """A box swept by a ball. All its arrays have one shape."""
+    """A box swept by a ball. All arrays broadcast together."""
 
-    centre: Vector
-    cos: Array  # Of its yaw.
-    sin: Array
+    frame: Frame
     half: Vector
     radius: Array
 
@@ -26,96 +28,95 @@ class Touch(NamedTuple):
 
 
 class _View(NamedTuple):
-    """Another block, in the frame of an owner."""
+    """The box around another's core, along the axes of an owner."""
 
     centre: Vector
-    cos: Array
-    sin: Array
-    extent: Vector  # Of its box, along the owner's axes.
-    excess: Vector  # The gap between the boxes along each axis.
-    gap: Array  # A lower bound, which is exact if the other is round.
+    extent: Vector
+
+    def excess(self, half: Vector) -> Vector:
+        """The gaps to the owner's core."""
+        return Vector(*map(abs, self.centre)).minus(self.extent).minus(half)
+
+    def overlap(self, half: Vector) -> list[tuple[Array, Array]]:
+        """The two ends of what both cores cover, along each axis."""
+        return [
+            (jnp.maximum(-own, centre - extent), jnp.minimum(own, centre + extent))
+            for own, centre, extent in zip(half, self.centre, self.extent, strict=True)
+        ]
 
 
-def gap(a: Block, b: Block) -> Array:
-    """A lower bound on the distance, which is negative only if they overlap."""
-    return jnp.maximum(_view(a, b).gap, _view(b, a).gap) - a.radius - b.radius
+def gap(a: Block, b: Block, is_column: Array) -> Array:
+    """The distance that `collide` finds, and no more. It is a lower bound."""
+    b = _level_with(a, b, is_column)
+    gaps = (_gap(_view(own, other).excess(own.half)) for own, other in ((a, b), (b, a)))
+    return jnp.maximum(*gaps) - a.radius - b.radius
 
 
-def collide(a: Block, b: Block, boxes: Array) -> Touch:
-    """One contact for each pair. Where both are `boxes`, it stands for MuJoCo's two or four."""
-    from_a, from_b = _view(a, b), _view(b, a)
-    a_owns = from_a.gap >= from_b.gap
-    owner, other, view = choose(a_owns, (a, b, from_a), (b, a, from_b))
+def collide(a: Block, b: Block, is_column: Array, boxes: Array) -> Touch:
+    """Where both are `boxes`, the contact stands for all those of MuJoCo's polygon."""
+    a, b = stored((a, _level_with(a, b, is_column)))
+    from_a, from_b = stored((_view(a, b), _view(b, a)))
+    gaps = stored([_gap(from_a.excess(a.half)), _gap(from_b.excess(b.half))])
+    # The owner has the face that separates them best. Its view is exact if the other is round.
+    a_owns, between_cores = gaps[0] >= gaps[1], jnp.maximum(*gaps)
+    owner, view, other, back = choose(a_owns, (a, from_a, b, from_b), (b, from_b, a, from_a))
 
-    # Cores that are apart meet along the line between them; others along their least overlap.
-    excess = view.excess
+    excess = view.excess(owner.half)
     along_x = excess.x >= jnp.maximum(excess.y, excess.z)
     along_y = ~along_x & (excess.y >= excess.z)
-    least = Vector(along_x, along_y, ~along_x & ~along_y)
+    least = (along_x, along_y, ~along_x & ~along_y)
     outward = Vector(
         *(
-            jnp.where(view.gap > 0, jnp.maximum(apart, 0) / view.gap, is_least)
+            jnp.where(between_cores > 0, jnp.maximum(apart, 0) / between_cores, is_least)
             * jnp.where(centre < 0, -1, 1)
             for apart, is_least, centre in zip(excess, least, view.centre, strict=True)
         )
     )
-    middle = Vector(
-        *(
-            (jnp.maximum(-half, centre - extent) + jnp.minimum(half, centre + extent)) / 2
-            for half, centre, extent in zip(owner.half, view.centre, view.extent, strict=True)
-        )
-    )
-    point = middle.plus(outward, (owner.radius - other.radius) / 2)
-    distance = view.gap - a.radius - b.radius
+    outward = stored(owner.frame.to_world(stored(outward)))
 
-    sideways, ends = _pressed_edge(owner, other, view, along_x)
-    on_side = ~least.z & (owner.radius + other.radius == 0)
-    point = point._replace(
-        x=jnp.where(on_side & along_y, sideways, point.x),
-        y=jnp.where(on_side & along_x, sideways, point.y),
+    # Along each of the other's axes, the overlap's two ends weigh by their depth, as springs do.
+    depth, pressed, points = jnp.maximum(-between_cores, 1e-9), [], jnp.ones_like(between_cores)
+    for (low, high), rise in zip(
+        back.overlap(other.half), other.frame.to_local(outward), strict=True
+    ):
+        shallow = jnp.maximum(depth - abs(rise) * jnp.maximum(high - low, 0), 0)
+        share = shallow / (depth + shallow)
+        inside = low + (high - low) * jnp.where(rise < 0, 1 - share, share)
+        pressed.append(inside)
+        points *= 1 + ((shallow > 0) & (abs(rise) < 0.7))
+    pressed = [jnp.clip(each, -half, half) for each, half in zip(pressed, other.half, strict=True)]
+    on_other = stored(other.frame.moved(Vector(*stored(pressed))).origin)
+    seen = owner.frame.to_local(on_other.minus(owner.frame.origin))
+    on_owner = Vector(
+        *(jnp.clip(each, -half, half) for each, half in zip(seen, owner.half, strict=True))
     )
-    return Touch(
-        # MuJoCo 2.3.3 reports half the depth between boxes.
-        distance=jnp.where(boxes, distance / 2, distance),
-        point=owner.centre.plus(point.turned(owner.cos, owner.sin)),
-        normal=outward.turned(owner.cos, owner.sin).times(jnp.where(a_owns, 1, -1)),
-        points=jnp.where(boxes, jnp.where(on_side, 2 * ends, 4), 1),
+    distance = between_cores - a.radius - b.radius
+    surface = jnp.where(between_cores > 0, owner.radius + distance / 2, 0)
+    point = owner.frame.moved(stored(on_owner)).origin.plus(outward, surface)
+
+    normal = outward.times(jnp.where(a_owns, 1, -1))
+    normal = normal._replace(z=jnp.where(is_column, 0, normal.z)).unit()
+    # MuJoCo 2.3.3 reports half the depth between boxes.
+    return stored(
+        Touch(jnp.where(boxes, distance / 2, distance), point, normal, jnp.where(boxes, points, 1))
     )
+
+
+def _level_with(a: Block, b: Block, is_column: Array) -> Block:
+    """A column is a ball at the height of whatever meets it."""
+    origin = b.frame.origin._replace(z=jnp.where(is_column, a.frame.origin.z, b.frame.origin.z))
+    return b._replace(frame=b.frame._replace(origin=origin))
 
 
 def _view(owner: Block, other: Block) -> _View:
-    centre = other.centre.minus(owner.centre).turned(owner.cos, -owner.sin)
-    cos, sin, _ = Vector(other.cos, other.sin, 0).turned(owner.cos, -owner.sin)
-    x, y, z = other.half
-    extent = Vector(x * abs(cos) + y * abs(sin), x * abs(sin) + y * abs(cos), z)
-    excess = Vector(*map(abs, centre)).minus(extent).minus(owner.half)
-    apart = Vector(*(jnp.maximum(each, 0) for each in excess))
-    overlap = jnp.minimum(jnp.maximum(jnp.maximum(excess.x, excess.y), excess.z), 0)
-    return _View(centre, cos, sin, extent, excess, jnp.sqrt(apart.dot(apart)) + overlap)
-
-
-def _pressed_edge(owner: Block, other: Block, view: _View, along_x: Array) -> tuple[Array, Array]:
-    """Where along the owner's face the other's side presses, and with how many of its two ends.
-
-    Each end weighs by its depth, as two springs would.
-    """
-
-    def to_face(x: Array, y: Array) -> tuple[Array, Array]:
-        return jnp.where(along_x, x, y), jnp.where(along_x, y, x)
-
-    out, across = to_face(view.centre.x, view.centre.y)
-    height, width = to_face(owner.half.x, owner.half.y)
-    side = jnp.where(out < 0, -1, 1)
-    axes = []  # The other's, each turned to point out of the face.
-    for (x, y), half in (((view.cos, view.sin), other.half.x), ((-view.sin, view.cos), other.half.y)):
-        rise, run = to_face(x, y)
-        axes.append((abs(rise), jnp.where(rise * side < 0, -run, run), half))
-    (rise, run, half), (steep, steep_run, steep_half) = choose(
-        axes[0][0] < axes[1][0], axes, axes[::-1]
+    extent = (
+        other.half.dot(Vector(*map(abs, other.frame.to_local(axis)))) for axis in owner.frame.axes
+    )
+    return _View(
+        owner.frame.to_local(other.frame.origin.minus(owner.frame.origin)), Vector(*extent)
     )
 
-    middle, depth = across - steep_run * steep_half, height - abs(out) + steep * steep_half
-    ends = [jnp.clip(middle + sign * run * half, -width, width) for sign in (-1, 1)]
-    first, second = (jnp.maximum(depth - (end - middle) * rise / run, 0) for end in ends)
-    share = second / (first + second + 1e-12)
-    return ends[0] + share * (ends[1] - ends[0]), 1 + (first * second > 0)
+
+def _gap(excess: Vector) -> Array:
+    apart = Vector(*(jnp.maximum(each, 0) for each in excess))
+    return apart.length() + jnp.minimum(jnp.maximum(jnp.maximum(excess.x, excess.y), excess.z), 0)

@@ -3,8 +3,9 @@
 Plain `vmap` puts them first, and leaves only a vector's three entries to run side by side.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -32,55 +33,32 @@ def worlds_last(function: Callable[..., Any]) -> Callable[..., Any]:
     return of_one
 
 
-class Vector(NamedTuple):
-    """Three arrays that broadcast together. Kept apart, they need no slicing or stacking."""
-
-    x: Any
-    y: Any
-    z: Any
-
-    def plus(self, other: "Vector", times: Any = None) -> "Vector":
-        other = other if times is None else other.times(times)
-        return Vector(self.x + other.x, self.y + other.y, self.z + other.z)
-
-    def minus(self, other: "Vector") -> "Vector":
-        return Vector(self.x - other.x, self.y - other.y, self.z - other.z)
-
-    def times(self, factor: Any) -> "Vector":
-        return Vector(self.x * factor, self.y * factor, self.z * factor)
-
-    def dot(self, other: "Vector") -> Array:
-        return self.x * other.x + self.y * other.y + self.z * other.z
-
-    def cross(self, other: "Vector") -> "Vector":
-        return Vector(
-            self.y * other.z - self.z * other.y,
-            self.z * other.x - self.x * other.z,
-            self.x * other.y - self.y * other.x,
-        )
-
-    def turned(self, cos: Any, sin: Any) -> "Vector":
-        """About z."""
-        return Vector(cos * self.x - sin * self.y, sin * self.x + cos * self.y, self.z)
-
-
 def choose(condition: Any, yes: Any, no: Any) -> Any:
     return jax.tree.map(lambda x, y: jnp.where(condition, x, y), yes, no)
 
 
+def stored(values: Any) -> Any:
+    """Has XLA compute `values` once, where it would repeat the work in each loop that reads them."""
+    return jax.lax.optimization_barrier(values)
+
+
+def stack(arrays: Iterable[Array], axis: int = 0) -> Array:
+    return concatenate([jnp.expand_dims(each, axis) for each in arrays], axis)
+
+
+def concatenate(arrays: Iterable[Array], axis: int = 0) -> Array:
+    """Stored on both sides, since its branches would keep any loop around it out of the lanes."""
+    return stored(jnp.concatenate(stored(list(arrays)), axis))
+
+
+def inner(a: Any, b: Any, axis: int = 0) -> Array:
+    """The sum of products along `axis`, spelt out.
+
+    So the worlds stay the innermost loop, and a GPU never uses TF32.
+    """
+    return reduce(jax.lax.add, map(jnp.multiply, *(jnp.unstack(x, axis=axis) for x in (a, b))))
+
+
 def product(matrix: np.ndarray, vector: Array) -> Array:
-    """A constant [V, V] times `vector` [V, N], spelt out so that it never runs as TF32."""
-    return (matrix.T[..., None].astype(np.float32) * vector[:, None]).sum(0)
-
-
-def cos_and_sinc(squared: Array) -> tuple[Array, Array]:
-    """cos(a) and sin(a) / a, from a², for the small angle of one physics step."""
-    return 1 - squared * (1 / 2 - squared / 24), 1 - squared * (1 / 6 - squared / 120)
-
-
-def turned_heading(cos: Array, sin: Array, angle: Array) -> tuple[Array, Array]:
-    """A unit vector in the plane, after a small turn."""
-    by_cos, sinc = cos_and_sinc(angle * angle)
-    x, y, _ = Vector(cos, sin, 0).turned(by_cos, sinc * angle)
-    length = jnp.sqrt(x * x + y * y)
-    return x / length, y / length
+    """A constant [U, V] times `vector` [V, N]."""
+    return stored(inner(matrix.T[..., None].astype(np.float32), vector))

@@ -1,8 +1,8 @@
-"""Loose objects, each with three velocities: along x, along y, and a third.
+"""Vases, the box and gremlins, as free bodies with all their velocities along the world's axes.
 
-The third is the yaw of a vase or a box, which slides upright, and the height of a gremlin, which
-its weld keeps from turning. A position is x, y, z, and the yaw's cosine and sine. Arrays are
-[entries, objects, N].
+A position is [7, ...]: the centre, then the quaternion. Their inertia stays that of an upright
+body, which is exact for a cube. A gremlin's weld keeps it from turning, so where every loose object
+is a gremlin, rates are [3, ...] and not [6, ...].
 """
 
 from typing import NamedTuple
@@ -11,50 +11,63 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fastc3po_envs.lite.lanes import turned_heading
-from fastc3po_envs.physics import gremlins
-from fastc3po_envs.physics.bodies import GRAVITY, GREMLIN_TRAVEL
+from fastc3po_envs.lite.frames import Vector, multiply, turn
+from fastc3po_envs.lite.lanes import concatenate, stack
+from fastc3po_envs.physics.bodies import GRAVITY, GREMLIN_TRAVEL, PHYSICS_STEPS
+from fastc3po_envs.physics.gremlins import IMPEDANCE, STIFFNESS, pull
 from fastc3po_envs.physics.state import Motion
 
-_GRIP_RATE = 100.0  # Per second: a soft contact turns to viscous drag at low speed.
+_SAG = GRAVITY * (1 - IMPEDANCE) / (IMPEDANCE * STIFFNESS)
 
 
 class Traits(NamedTuple):
-    """What stays the same about each object."""
+    """What stays the same about each loose object."""
 
-    is_gremlin: Array | np.ndarray
-    inertia: Array | np.ndarray  # [3, ...], with what a weld adds
-    friction: Array | np.ndarray  # With the floor.
-    footprint: Array | np.ndarray  # The mean distance from its centre at which it rubs.
+    is_gremlin: Array
+    inertia: Array  # [3 or 6, ...], with what a weld adds
+    half: Array  # [3, ...], of the box around it, whose corners it stands on
+    footing: Array  # The mass of each corner's contact with the floor.
 
 
-def acceleration(body: Motion, traits: Traits, start: Array, clock: tuple[Array, Array]) -> Array:
-    """Of objects that touch only the floor. `clock` is the cosine and sine of the time."""
-    x, y, third = body.velocity
-    rim = traits.footprint * third
-    speed = jnp.sqrt(x * x + y * y + rim * rim + 1e-20)
-    grip = jnp.minimum(traits.friction * GRAVITY / speed, _GRIP_RATE)
-    leverage = traits.footprint**2 * traits.inertia[0] / traits.inertia[2]
-    sliding = (-grip * x, -grip * y, -jnp.minimum(grip * leverage, 2 * _GRIP_RATE) * third)
-
-    target = (
-        start[0] + GREMLIN_TRAVEL * clock[1],
-        start[1] + GREMLIN_TRAVEL * clock[0],
-        2 * start[2],
-    )
-    pulled = [
-        gremlins.IMPEDANCE * gremlins.pull(body.position[i] - target[i], body.velocity[i])
-        for i in range(3)
+def free_acceleration(body: Motion, traits: Traits, start: Array, clock: Array) -> Array:
+    """Without contacts. `clock` [2, ...] is the cosine and sine of the time."""
+    target = _anchor(start).plus(Vector(clock[1], clock[0], 0.0), GREMLIN_TRAVEL)
+    error = Vector(*body.position[:3]).minus(target)
+    pulled = (IMPEDANCE * pull(*each) for each in zip(error, body.velocity[:3], strict=True))
+    linear = [
+        jnp.where(traits.is_gremlin, *each) for each in zip(pulled, (0, 0, -GRAVITY), strict=True)
     ]
-    pulled[2] -= (1 - gremlins.IMPEDANCE) * GRAVITY
-    return jnp.stack([jnp.where(traits.is_gremlin, *both) for both in zip(pulled, sliding, strict=True)])
+    return stack(linear + [jnp.zeros_like(linear[0])] * (len(body.velocity) - 3))
 
 
-def integrate(body: Motion, traits: Traits, time_step: float) -> Motion:
+def integrate(body: Motion, time_step: float) -> Motion:
     """One physics step on, at its acceleration."""
     velocity = body.velocity + time_step * body.acceleration
-    x, y, z, cos, sin = body.position
-    along_x, along_y, third = time_step * velocity
-    heading = turned_heading(cos, sin, jnp.where(traits.is_gremlin, 0, third))
-    position = [x + along_x, y + along_y, jnp.where(traits.is_gremlin, z + third, z), *heading]
-    return Motion(jnp.stack(position), velocity, body.acceleration)
+    quaternion = body.position[3:]
+    if len(velocity) > 3:
+        quaternion = stack(multiply(turn(Vector(*velocity[3:]), time_step), tuple(quaternion)))
+    position = concatenate([body.position[:3] + time_step * velocity[:3], quaternion])
+    return Motion(position, velocity, body.acceleration)
+
+
+def fly(body: Motion, start: Array, clock: Array, time_step: float) -> Motion:
+    """Gremlins after a control step in which they touch nothing, which is a linear map."""
+    # Shares of the first offset and velocity, and of the target's first offset and velocity.
+    offset, velocity, target, target_velocity = np.eye(4)
+    for time in time_step * np.arange(PHYSICS_STEPS):
+        error = offset - target * np.cos(time) - target_velocity * np.sin(time)
+        velocity = velocity + time_step * IMPEDANCE * pull(error, velocity)
+        offset = offset + time_step * velocity
+
+    anchor = jnp.stack(_anchor(start))
+    cos, sin = GREMLIN_TRAVEL * clock
+    circling = (jnp.stack([x, y, 0 * x])[:, None] for x, y in ((sin, cos), (cos, -sin)))
+    first = (body.position[:3] - anchor, body.velocity[:3], *circling)
+    offset, velocity = (sum(map(jnp.multiply, each.tolist(), first)) for each in (offset, velocity))
+    position = jnp.concatenate([anchor + offset, body.position[3:]])
+    return body._replace(position=position, velocity=jnp.concatenate([velocity, body.velocity[3:]]))
+
+
+def _anchor(start: Array) -> Vector:
+    """The middle of a gremlin's circle."""
+    return Vector(start[0], start[1], 2 * start[2] - _SAG)

@@ -4,13 +4,22 @@ Point has x, y and yaw. Car has three linear and three angular velocities, its w
 caster's three. Arrays are [..., N], or those of one world.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fastc3po_envs.lite.lanes import Vector, cos_and_sinc, product, turned_heading
+from fastc3po_envs.lite.frames import (
+    Frame,
+    Vector,
+    axes_of,
+    free_frame,
+    multiply,
+    turn,
+    turned_heading,
+)
+from fastc3po_envs.lite.lanes import concatenate, product, stack, stored
 from fastc3po_envs.physics import robots
 from fastc3po_envs.physics.bodies import (
     GRAVITY,
@@ -25,30 +34,6 @@ from fastc3po_envs.physics.state import Motion
 from fastc3po_envs.task import Task
 
 LINKS = ("chassis", "left", "right", "caster")
-
-
-class Frame(NamedTuple):
-    """Where the chassis is."""
-
-    origin: Vector
-    axes: tuple[Vector, ...]  # Its own, in the world. An upright frame gives only the first.
-
-    def to_local(self, vector: Vector) -> Vector:
-        if len(self.axes) == 1:
-            return vector.turned(self.axes[0].x, -self.axes[0].y)
-        return Vector(*(axis.dot(vector) for axis in self.axes))
-
-    def to_world(self, local: Vector) -> Vector:
-        if len(self.axes) == 1:
-            return local.turned(self.axes[0].x, self.axes[0].y)
-        x, y, z = self.axes
-        return x.times(local.x).plus(y, local.y).plus(z, local.z)
-
-    def heading(self) -> tuple[Array, Array]:
-        """The cosine and sine of its yaw."""
-        x, y, _ = self.axes[0]
-        length = 1 if len(self.axes) == 1 else jnp.sqrt(x * x + y * y + 1e-12)
-        return x / length, y / length
 
 
 class Robot:
@@ -119,7 +104,10 @@ class Point(Robot):
 
     def frame(self, position: Array) -> Frame:
         x, y, cos, sin = position
-        return Frame(Vector(x, y, ROBOT_HEIGHT), (Vector(cos, sin, 0.0),))
+        return Frame(
+            Vector(x, y, ROBOT_HEIGHT),
+            (Vector(cos, sin, 0.0), Vector(-sin, cos, 0.0), Vector(0.0, 0.0, 1.0)),
+        )
 
     def rates(self, velocity: Array) -> tuple[Vector, Vector]:
         return Vector(velocity[0], velocity[1], 0.0), Vector(0.0, 0.0, velocity[2])
@@ -129,7 +117,7 @@ class Point(Robot):
         thrust, torque = robots.point_motors(action, spin)
         # Its centre of mass is ahead of its axis.
         applied = [thrust + float(self.mass[1, 2]) * spin**2, jnp.zeros_like(spin), torque]
-        return jnp.stack(applied) - self.damping[:, None] * motion.velocity
+        return stack(applied) - self.damping[:, None] * motion.velocity
 
     def row(self, point: Vector, direction: Vector, link: Any) -> list[Array]:
         return [direction.x, direction.y, point.cross(direction).z]
@@ -138,10 +126,10 @@ class Point(Robot):
         x, y, cos, sin = motion.position
         ahead, aside, spin = motion.velocity + product(self._stepping, motion.acceleration)
         moved = Vector(ahead, aside, 0).turned(cos, sin)
-        cos, sin = turned_heading(cos, sin, self.time_step * spin)
+        cos, sin = stored(turned_heading(cos, sin, self.time_step * spin))
         position = [x + self.time_step * moved.x, y + self.time_step * moved.y, cos, sin]
         ahead, aside, _ = moved.turned(cos, -sin)
-        return Motion(jnp.stack(position), jnp.stack([ahead, aside, spin]), motion.acceleration)
+        return Motion(stack(position), stack([ahead, aside, spin]), motion.acceleration)
 
 
 class Car(Robot):
@@ -158,7 +146,7 @@ class Car(Robot):
         return Motion(jnp.append(position[:7], position[9:]), jnp.zeros(11), jnp.zeros(11))
 
     def frame(self, position: Array) -> Frame:
-        return Frame(Vector(*position[:3]), _axes(position[3:7]))
+        return free_frame(position[:7])
 
     def rates(self, velocity: Array) -> tuple[Vector, Vector]:
         return Vector(*velocity[:3]), Vector(*velocity[3:6])
@@ -173,7 +161,7 @@ class Car(Robot):
             *robots.car_motors(action),
             *caster.cross(spin).times(float(self.mass[8, 8])),
         ]
-        return jnp.stack(applied) - self.damping[:, None] * motion.velocity
+        return stack(applied) - self.damping[:, None] * motion.velocity
 
     def row(self, point: Vector, direction: Vector, link: Any) -> list[Array]:
         left, right, caster = (
@@ -186,14 +174,14 @@ class Car(Robot):
         frame, step = self.frame(motion.position), self.time_step
         velocity = motion.velocity + product(self._stepping, motion.acceleration)
         moved = frame.to_world(Vector(*velocity[:3]))
-        chassis = _multiply(tuple(motion.position[3:7]), _turn(Vector(*velocity[3:6]), step))
-        caster = _multiply(_turn(Vector(*velocity[8:]), step), tuple(motion.position[7:]))
-        position = jnp.stack([*frame.origin.plus(moved, step), *chassis, *caster])
-        linear = jnp.stack(self.frame(position).to_local(moved))
-        return Motion(position, jnp.concatenate([linear, velocity[3:]]), motion.acceleration)
+        chassis = multiply(tuple(motion.position[3:7]), turn(Vector(*velocity[3:6]), step))
+        caster = multiply(turn(Vector(*velocity[8:]), step), tuple(motion.position[7:]))
+        position = stack([*frame.origin.plus(moved, step), *chassis, *caster])
+        linear = stack(self.frame(position).to_local(moved))
+        return Motion(position, concatenate([linear, velocity[3:]]), motion.acceleration)
 
     def sensors(self, motion: Motion) -> list[Array]:
-        axes = _axes(motion.position[7:])
+        axes = axes_of(motion.position[7:])
         spin = [axis.dot(Vector(*motion.velocity[8:])) for axis in axes]
         return [*super().sensors(motion), *spin, *(axis[i] for i in range(3) for axis in axes)]
 
@@ -216,26 +204,3 @@ def _jacobian(part: Part) -> np.ndarray:
     jacobian[3, 6:8] = part.link == "left", part.link == "right"
     jacobian[3:, 8:] = np.eye(3) * (part.link == "caster")
     return jacobian
-
-
-def _axes(quaternion: Array) -> tuple[Vector, ...]:
-    w, x, y, z = quaternion
-    return (
-        Vector(1 - 2 * (y * y + z * z), 2 * (x * y + w * z), 2 * (x * z - w * y)),
-        Vector(2 * (x * y - w * z), 1 - 2 * (x * x + z * z), 2 * (y * z + w * x)),
-        Vector(2 * (x * z + w * y), 2 * (y * z - w * x), 1 - 2 * (x * x + y * y)),
-    )
-
-
-def _turn(spin: Vector, seconds: float) -> tuple[Array, ...]:
-    half = spin.times(seconds / 2)
-    cos, sinc = cos_and_sinc(half.dot(half))
-    return cos, *half.times(sinc)
-
-
-def _multiply(p: tuple[Array, ...], q: tuple[Array, ...]) -> list[Array]:
-    """The product of quaternions, at unit length."""
-    u, v = Vector(*p[1:]), Vector(*q[1:])
-    scalar, vector = p[0] * q[0] - u.dot(v), u.cross(v).plus(u, q[0]).plus(v, p[0])
-    scale = 1 / jnp.sqrt(scalar * scalar + vector.dot(vector))
-    return [scalar * scale, *vector.times(scale)]

@@ -4,68 +4,110 @@ There are V velocities, C contacts and N worlds. Of a contact's ten edges, the s
 rolling have so little friction that they count as its normal.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-_MOST_ITERATIONS = 8
+from fastc3po_envs.lite.lanes import concatenate, inner, stack, stored
+
+_MOST_ITERATIONS = 6
 _TOLERANCE = 0.05  # In m/s², on an edge that starts or stops pushing.
-_NORMAL_EDGES = 6
+_PYRAMID = np.float32([[1, 1, 0], [1, -1, 0], [1, 0, 1], [1, 0, -1], [1, 0, 0]])
+_EDGE_COUNTS = np.float32([1, 1, 1, 1, 6])
 # MuJoCo's default solref and solimp.
 _TIME, _LEAST_IMPEDANCE, _IMPEDANCE, _WIDTH = 0.02, 0.9, 0.95, 0.001
 
 
 class Contacts(NamedTuple):
     distance: Array  # [C, N], negative where there is a contact
-    jacobian: Array  # [3, C, V, N], along the normal and two tangents
+    # Along the normal and two tangents: blocks [3, C, columns, N], then zeros up to V.
+    jacobian: Sequence[Any]
     mass: Array  # [C, N], the two bodies' reduced mass, times the points that this stands for
 
 
+class _Guess(NamedTuple):
+    iteration: Array  # []
+    acceleration: Array  # [V, N]
+    slack: Array  # [5, C, N], negative where an edge pushes
+    solved: Array  # [N] bool. Such a world stays as it is, so the others cannot change its result.
+
+
 def solve(
-    mass: Array, force: Array, velocity: Array, contacts: Contacts, friction: float, start: Array
+    mass: Array,
+    force: Array,
+    velocity: Array,
+    contacts: Sequence[Contacts],
+    friction: float,
+    start: Array,
 ) -> Array:
     """The acceleration [V, N] under `force` [V, N], with `mass` [V, V, N], from a first guess."""
-    impedance = _impedance(contacts.distance)
-    softness = 2 * friction**2 * (1 + friction**2) * (1 - impedance) / impedance
-    stiffness = jnp.where(contacts.distance < 0, contacts.mass, 0) / softness
-    jacobian = contacts.jacobian
-    spring = impedance * contacts.distance / (_IMPEDANCE * _TIME) ** 2
-    damped = velocity * (2 / (_IMPEDANCE * _TIME))
+    size, worlds = force.shape
+    pyramid = _PYRAMID * np.float32([1, friction, friction])
+    rows, stiffness = _rows(contacts, velocity, friction)
+    smooth = concatenate([jnp.broadcast_to(mass, (size, size, worlds)), -force[:, None]], 1)
+    inertia = stored(jnp.diagonal(mass).T)
 
-    def edges(acceleration: Array) -> Array:
-        """[5, C, N], negative where an edge pushes."""
-        normal, first, second = (jacobian * (acceleration + damped)).sum(2)
-        normal, first, second = normal + spring, friction * first, friction * second
-        return jnp.stack([normal + first, normal - first, normal + second, normal - second, normal])
+    def slack_at(acceleration: Array) -> Array:
+        along = stored(rows[:, :, size] + inner(rows[:, :, :size], acceleration[None, None], 2))
+        return stored(inner(pyramid.T[..., None, None], along))
 
-    weights = jnp.stack([stiffness] * 4 + [_NORMAL_EDGES * stiffness])
+    def flat(values: Array) -> Array:
+        return values.reshape(-1, *values.shape[2:])
 
-    def improve(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        iteration, acceleration, slack, solved = carry
-        active = jnp.where(slack < 0, weights, 0)
-        unbalanced = (mass * acceleration[:, None]).sum(0) - force
-        pushes = _along_axes(active * slack, friction)
-        gradient = unbalanced + (jacobian * pushes[:, :, None]).sum((0, 1))
-        direction = _solve_linear(mass + _curvature(jacobian, active, friction), -gradient)
+    def improve(now: _Guess) -> _Guess:
+        active = jnp.where(now.slack < 0, stiffness, 0)
+        squares = pyramid[:, :, None] * pyramid[:, None]
+        coupling = stored(inner(squares[..., None, None], active))  # [3, 3, C, N]
+        weighted = stored(inner(coupling[:, :, :, None], rows[:, :, :size]))
+        whole = _minimum(stored(smooth + inner(flat(weighted)[:, :, None], flat(rows)[:, None])))
+        direction, reached = whole - now.acceleration, slack_at(whole)
+        change = reached - now.slack
 
-        reached = edges(acceleration + direction)
-        change = reached - slack
-        # What the edges that start or stop add to the slope at the end of a whole step.
-        surprise = jnp.where((slack < 0) != (reached < 0), jnp.abs(reached), 0) * (weights > 0)
-        slope = -(weights * surprise * change).sum((0, 1))
-        bend = (jnp.where(reached < 0, weights, 0) * change * change).sum((0, 1))
-        bend += ((mass * direction[:, None]).sum(0) * direction).sum(0)
-        step = jnp.where(solved, 0, jnp.clip(1 - slope / (bend + 1e-30), 1 / 16, 4))
-        solved |= surprise.max((0, 1)) < _TOLERANCE
-        return iteration + 1, acceleration + step * direction, slack + step * change, solved
+        # One Newton step along the line, from its end, which is exact unless an edge switched.
+        surprise = jnp.where((now.slack < 0) != (reached < 0), abs(reached), 0)
+        pull, curve, surprise = stored(
+            (stiffness * surprise, jnp.where(reached < 0, stiffness, 0) * change, surprise)
+        )
+        bend = inner(flat(curve), flat(change)) + inner(inertia * direction, direction)
+        step = jnp.clip(1 + inner(flat(pull), flat(change)) / (bend + 1e-30), 1 / 16, 4)
+        step = stored(jnp.where(now.solved, 0, step))
+        return _Guess(
+            now.iteration + 1,
+            now.acceleration + step * direction,
+            now.slack + step * change,
+            now.solved | (inner(flat(surprise), flat(surprise)) < _TOLERANCE**2),
+        )
 
-    def unsolved(carry: tuple[Array, Array, Array, Array]) -> Array:
-        return (carry[0] < _MOST_ITERATIONS) & ~carry[3].all()
+    def unsolved(now: _Guess) -> Array:
+        return (now.iteration < _MOST_ITERATIONS) & ~now.solved.all()
 
-    first = (jnp.array(0), start, edges(start), jnp.zeros(start.shape[-1], bool))
-    return jax.lax.while_loop(unsolved, improve, first)[1]
+    first = _Guess(jnp.array(0), start, slack_at(start), jnp.zeros(worlds, bool))
+    return jax.lax.while_loop(unsolved, improve, first).acceleration
+
+
+def _rows(contacts: Sequence[Contacts], velocity: Array, friction: float) -> tuple[Array, Array]:
+    """The Jacobian, with a last column for no acceleration, and the edges' stiffness [5, C, N]."""
+    distance, mass = (concatenate([each[i] for each in contacts]) for i in (0, 2))
+    jacobian = concatenate([_filled(each, len(velocity)) for each in contacts], axis=1)
+    touches, impedance = (distance < 0) & (mass > 0), stored(_impedance(distance))
+    stiffness = mass * impedance / (2 * friction**2 * (1 + friction**2) * (1 - impedance))
+    spring = impedance * distance / (_IMPEDANCE * _TIME) ** 2
+    resting = inner(jacobian, velocity[None, None], 2) * (2 / (_IMPEDANCE * _TIME))
+    resting += spring * np.float32([1, 0, 0])[:, None, None]
+    rows = jnp.where(touches[:, None], concatenate([jacobian, resting[:, :, None]], axis=2), 0)
+    return rows, stiffness * _EDGE_COUNTS[:, None, None]
+
+
+def _filled(contacts: Contacts, size: int) -> Array:
+    """Their Jacobian [3, C, V, N]."""
+    count, worlds = contacts.distance.shape
+    rest = np.zeros((1, 1, size - sum(block.shape[2] for block in contacts.jacobian), 1))
+    blocks = (*contacts.jacobian, rest)
+    return concatenate([jnp.broadcast_to(b, (3, count, b.shape[2], worlds)) for b in blocks], 2)
 
 
 def _impedance(distance: Array) -> Array:
@@ -74,42 +116,18 @@ def _impedance(distance: Array) -> Array:
     return _LEAST_IMPEDANCE + share * (_IMPEDANCE - _LEAST_IMPEDANCE)
 
 
-def _along_axes(edges: Array, friction: float) -> Array:
-    """Forces [5, C, N] on the edges, as [3, C, N] along the normal and the tangents."""
-    a, b, c, d, normal = edges
-    return jnp.stack([a + b + c + d + normal, friction * (a - b), friction * (c - d)])
-
-
-def _curvature(jacobian: Array, active: Array, friction: float) -> Array:
-    """What edges of stiffness `active` [5, C, N] add to the mass: [V, V, N]."""
-    normal, first, second = jacobian
-    total, lean_first, lean_second = _along_axes(active, friction)[:, :, None]
-    a, b, c, d, _ = friction**2 * active[:, :, None]
-    weighted = jnp.concatenate(
-        [
-            total * normal + lean_first * first + lean_second * second,
-            lean_first * normal + (a + b) * first,
-            lean_second * normal + (c + d) * second,
-        ]
-    )
-    return (jacobian.reshape(weighted.shape)[:, :, None] * weighted[:, None]).sum(0)
-
-
-def _solve_linear(matrix: Array, right: Array) -> Array:
-    """By Cholesky's method. As an extra row, `right` is solved forwards along the way."""
-    size = len(right)
-    stacked = jnp.concatenate([matrix, right[:, None]], axis=1)
-    columns: list[Array] = []
-    entries: list[list[Array]] = []
-    for j, column in enumerate(stacked):
-        for earlier, of_earlier in zip(columns, entries, strict=True):
-            column -= earlier * of_earlier[j]
-        columns.append(column / jnp.sqrt(column[j]))
-        entries.append(list(columns[-1]))
+def _minimum(system: Array) -> Array:
+    """The x [V, N] for which `system` [V, V + 1, N] takes (x, 1) to 0. It is positive definite."""
+    rows: list[Array] = []  # Of the upper triangle, after elimination.
+    scaled: list[Array] = []  # The same, over their first entries.
+    for j, row in enumerate(jnp.unstack(system)):
+        row = row[j:]
+        for k in range(j):
+            row -= rows[k][j - k :] * scaled[k][j - k]
+        rows.append(stored(row))
+        scaled.append(stored(rows[j] / rows[j][0]))
     found: list[Array] = []
-    for j in reversed(range(size)):
-        rest = entries[j][size]
-        for entry, known in zip(entries[j][j + 1 : size], found, strict=True):
-            rest -= entry * known
-        found.insert(0, rest / entries[j][j])
-    return jnp.stack(found)
+    for row in reversed(scaled):
+        _, *entries, rest = jnp.unstack(row)
+        found.insert(0, stored(-sum(map(jnp.multiply, entries, found), rest)))
+    return stack(found)

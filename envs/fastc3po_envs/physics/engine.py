@@ -12,8 +12,15 @@ from fastc3po_envs.compaction import when
 from fastc3po_envs.engine import Readings
 from fastc3po_envs.layout import Layout
 from fastc3po_envs.physics import gremlins, robots
-from fastc3po_envs.physics.bodies import PHYSICS_STEPS, TIME_STEP
-from fastc3po_envs.physics.broadphase import Nearby, find_nearby, gaps_between
+from fastc3po_envs.physics.bodies import PHYSICS_STEPS, ROBOT_PARTS, TIME_STEP
+from fastc3po_envs.physics.broadphase import (
+    Nearby,
+    find_nearby,
+    missed_contacts,
+    overlapping,
+    stays_awake,
+)
+from fastc3po_envs.physics.collide import least_gap
 from fastc3po_envs.physics.dynamics import Dynamics
 from fastc3po_envs.physics.geometry import axes_of, length, yaw_quaternion
 from fastc3po_envs.physics.parts import Parts
@@ -21,11 +28,7 @@ from fastc3po_envs.physics.scene import Outcome, Room, Scene
 from fastc3po_envs.physics.state import Motion, Physics
 from fastc3po_envs.task import Task
 
-_VASE_SINK = 4e-5
-_STILL_SPEED = 1e-4
-_STILL_ACCELERATION = 0.05
 _UPRIGHT = np.cos(np.radians(20))  # Car's chassis meets the floor only well beyond this tilt.
-_MISSED_DEPTH = 1e-4
 
 
 class SceneEngine:
@@ -37,16 +40,15 @@ class SceneEngine:
 
     def __init__(self, task: Task, dynamics: Callable[[Task, int], Dynamics]) -> None:
         self._robot = task.robot
-        self._parts = parts = Parts(task)
+        self._parts = parts = Parts(task, ROBOT_PARTS[task.robot])
         rooms = _rooms(task.robot, parts)
         self._scenes = [Scene(task, parts, room, dynamics) for room in rooms]
         self.bytes_per_world = 60_000 + 500 * len(parts.pairs)
 
     def place(self, layout: Layout) -> Physics:
         parts = self._parts
-        poses = jnp.vstack([jnp.zeros((0, 3)), *(layout[kind] for kind in self._kinds())])
-        height = parts.height - _VASE_SINK * (parts.kinds == "vases")
-        start = jnp.hstack([poses[:, :2], height[:, None], yaw_quaternion(poses[:, 2])])
+        poses = jnp.vstack([jnp.zeros((0, 3)), *(layout[kind] for kind in parts.rows)])
+        start = jnp.hstack([poses[:, :2], parts.height[:, None], yaw_quaternion(poses[:, 2])])
         still = jnp.zeros((parts.loose, 6))
         zero = jnp.zeros((), jnp.int32)
         physics = Physics(
@@ -59,14 +61,14 @@ class SceneEngine:
             touching=jnp.zeros(len(start), bool),
             dropped_contacts=zero,
         )
-        gaps = gaps_between(parts, self._chassis(physics), physics)
-        # A layout can leave the corner of a box inside a pillar, which then throws it out.
-        overlapping = ((gaps < 0)[:, None] & parts.pair_has_body).any(axis=0)
-        return physics._replace(gaps=gaps, awake=physics.awake | overlapping[1 : 1 + parts.loose])
+        gaps = self._gaps(physics)
+        return physics._replace(gaps=gaps, awake=physics.awake | overlapping(parts, gaps))
 
     def advance(self, physics: Physics, action: Array) -> Physics:
         parts, time_step = self._parts, TIME_STEP[self._robot]
-        nearby = find_nearby(parts, self._chassis(physics), physics, PHYSICS_STEPS * time_step)
+        velocities = jnp.vstack([self._chassis(physics).velocity, physics.loose.velocity])
+        travel = PHYSICS_STEPS * time_step * _fastest(velocities, parts.radius[: 1 + parts.loose])
+        nearby = find_nearby(parts, physics.gaps, travel, physics.awake)
         outcome = self._run_smallest_scene(physics, nearby, action)
 
         loose = physics.loose
@@ -79,7 +81,8 @@ class SceneEngine:
         loose = jax.tree.map(
             lambda new, old: jnp.where(outcome.moved[:, None], new, old), outcome.loose, loose
         )
-        awake = ~self._still(loose) | parts.is_gremlin
+        radius = parts.radius[1 : 1 + parts.loose]
+        awake = stays_awake(parts, *(_fastest(rate, radius) for rate in loose[1:]))
         after = physics._replace(
             robot=outcome.robot,
             loose=Motion(loose.position, *(rate * awake[:, None] for rate in loose[1:])),
@@ -88,27 +91,23 @@ class SceneEngine:
             touching=outcome.touching,
         )
 
-        gaps = gaps_between(parts, self._chassis(after), after)
-        missed = ~outcome.watched & (gaps < jnp.minimum(physics.gaps, 0) - _MISSED_DEPTH)
+        gaps = self._gaps(after)
+        missed = missed_contacts(physics.gaps, gaps, outcome.watched)
         stalled = physics.awake & ~parts.is_gremlin & ~outcome.moved
-        dropped = outcome.overflow + missed.sum() + stalled.sum()
+        dropped = outcome.overflow + missed + stalled.sum()
         return after._replace(gaps=gaps, dropped_contacts=dropped)
 
     def read(self, physics: Physics) -> Readings:
         parts, pose = self._parts, self._chassis(physics).position
         centres = jnp.vstack([physics.loose.position, physics.start[parts.loose :]])[:, :3]
         speeds = jnp.pad(length(physics.loose.velocity), (0, len(centres) - parts.loose))
-
-        def by_kind(values: Array) -> dict[str, Array]:
-            return {kind: values[parts.kinds == kind] for kind in self._kinds()}
-
         return Readings(
             position=pose[:3],
             rotation=axes_of(pose[3:]).T,
             sensors=robots.sensors(self._robot, physics.robot),
-            centres=by_kind(centres),
-            speeds=by_kind(speeds),
-            touching=by_kind(physics.touching),
+            centres=parts.by_kind(centres),
+            speeds=parts.by_kind(speeds),
+            touching=parts.by_kind(physics.touching),
             dropped_contacts=physics.dropped_contacts,
         )
 
@@ -117,9 +116,9 @@ class SceneEngine:
         alone, *larger = self._scenes
         outcome = alone.run(*inputs)
         upright = axes_of(self._chassis(physics).position[3:])[2, 2] > _UPRIGHT
-        settled = alone.holds(nearby) & upright
+        settled = nearby.fits(0, 0) & upright
         for scene, (chunk, share) in zip(larger, [(8, 1 / 4), (2, 1 / 16)], strict=False):
-            needed = ~settled & (scene.holds(nearby) | (scene is larger[-1]))
+            needed = ~settled & (nearby.fits(*scene.room[:2]) | (scene is larger[-1]))
             outcome = when(
                 needed,
                 lambda inputs, scene=scene: scene.run(*inputs),  # type: ignore[misc]
@@ -131,20 +130,20 @@ class SceneEngine:
             settled |= needed & (outcome.overflow == 0)
         return outcome
 
-    def _still(self, loose: Motion) -> Array:
-        radius = self._parts.radius[1 : 1 + self._parts.loose]
-
-        def fastest(rate: Array) -> Array:
-            return length(rate[:, :3]) + radius * length(rate[:, 3:])
-
-        speed, acceleration = fastest(loose.velocity), fastest(loose.acceleration)
-        return (speed < _STILL_SPEED) & (acceleration < _STILL_ACCELERATION)
+    def _gaps(self, physics: Physics) -> Array:
+        """A lower bound on the distance within each of `parts.pairs`: [Q]."""
+        parts, chassis = self._parts, self._chassis(physics)
+        poses = jnp.vstack([chassis.position, physics.loose.position, physics.start[parts.loose :]])
+        shapes = parts.shapes.placed(poses[parts.body])
+        return least_gap(shapes.take(parts.pairs[:, 0]), shapes.take(parts.pairs[:, 1]))
 
     def _chassis(self, physics: Physics) -> Motion:
         return robots.chassis(self._robot, physics.robot)
 
-    def _kinds(self) -> list[str]:
-        return list(dict.fromkeys(self._parts.kinds.tolist()))
+
+def _fastest(rates: Array, radius: np.ndarray) -> Array:
+    """A bound [B] over the points of free bodies, from their `rates` [B, 6]."""
+    return length(rates[:, :3]) + radius * length(rates[:, 3:])
 
 
 def _rooms(robot: str, parts: Parts) -> list[Room]:

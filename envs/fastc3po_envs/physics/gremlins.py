@@ -15,7 +15,7 @@ from fastc3po_envs.physics.state import Motion
 IMPEDANCE = 0.95  # MuJoCo's largest: a gremlin always lags its target by over a millimetre.
 _TIME, _RATIO = GREMLIN_SOLREF
 _DAMPING = 2 / (IMPEDANCE * _TIME)
-_STIFFNESS = 1 / (IMPEDANCE * _TIME**2 * _RATIO**2)
+STIFFNESS = 1 / (IMPEDANCE * _TIME**2 * _RATIO**2)
 _FALL = np.array([0, 0, -GRAVITY, 0, 0, 0], np.float32)
 
 
@@ -40,7 +40,7 @@ def wanted_acceleration(body: Motion, start: Array, time: Array) -> Array:
 
 def pull(error: Array, velocity: Array) -> Array:
     """The acceleration that the weld asks of a coordinate which is `error` past its target."""
-    return -_DAMPING * velocity - _STIFFNESS * error
+    return -_DAMPING * velocity - STIFFNESS * error
 
 
 def target_time(control_steps: Array, index: Array, time_step: float) -> Array:

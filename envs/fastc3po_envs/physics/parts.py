@@ -7,12 +7,12 @@ from itertools import combinations
 
 import jax
 import numpy as np
+from jax import Array
 
 from fastc3po_envs.physics.bodies import (
     FIXED_KINDS,
     FRICTION,
     LOOSE_KINDS,
-    ROBOT_PARTS,
     Part,
     object_density,
     object_parts,
@@ -20,23 +20,28 @@ from fastc3po_envs.physics.bodies import (
 from fastc3po_envs.physics.geometry import Shape
 from fastc3po_envs.task import Task
 
+_VASE_SINK = 4e-5
+
 
 class Parts:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, robot: tuple[Part, ...]) -> None:
         kinds = [kind for kind in LOOSE_KINDS + FIXED_KINDS for _ in range(task.count_of(kind))]
         objects = [object_parts(task, kind) for kind in kinds]
-        bodies = [ROBOT_PARTS[task.robot], *objects]
+        bodies = [robot, *objects]
         parts = [part for body in bodies for part in body]
 
         # By object [L + F], the L loose ones first.
         self.kinds = np.array(kinds, str)
         self.loose = sum(kind in LOOSE_KINDS for kind in kinds)
         self.height = np.array([body[0].half_size[2] for body in objects], np.float32)
+        self.height[self.kinds == "vases"] -= _VASE_SINK
+        self.rows = {k: np.s_[kinds.index(k) : kinds.index(k) + kinds.count(k)] for k in kinds}
 
         # By body [1 + L + F].
         self.radius = np.array([max(map(_reach, body)) for body in bodies], np.float32)
 
         # By part [P].
+        self.each = parts
         self.body = np.repeat(np.arange(len(bodies)), [len(body) for body in bodies])
         self.shapes: Shape = jax.tree.map(lambda *x: np.array(x, np.float32), *map(_shape, parts))
         self.friction = np.array([part.friction for part in parts], np.float32)
@@ -57,6 +62,10 @@ class Parts:
         for index in range(self.loose):
             density = object_density(task, kinds[index])
             self.inertia[index] = density * sum(map(_box_inertia, objects[index]))
+
+    def by_kind(self, values: Array) -> dict[str, Array]:
+        """From those [L + F, ...] of all objects."""
+        return {kind: values[rows] for kind, rows in self.rows.items()}
 
 
 def _shape(part: Part) -> Shape:

@@ -44,11 +44,6 @@ class Scene:
         rolls = [part.link != "chassis" for part in ROBOT_PARTS[task.robot]]
         self._on_floor = np.flatnonzero(np.array(rolls) | (any(rolls) and room.pairs > 0))
 
-    def holds(self, nearby: Nearby) -> Array:
-        return (nearby.bodies.sum() <= self.room.slots) & (
-            jnp.isfinite(nearby.gaps).sum() <= self.room.pairs
-        )
-
     def run(self, physics: Physics, nearby: Nearby, action: Array) -> Outcome:
         parts, room = self._parts, self.room
         distances = length(physics.loose.position[:, :3] - physics.robot.position[:3])
