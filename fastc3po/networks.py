@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from fastc3po.distributions import Categorical, Gaussian
 
+_CACHED_ROWS = 2048  # A whole batch's activations would not stay in a CPU's cache.
+
 
 class GaussianActor(nn.Module):
     def __init__(self, sizes: Sequence[int], log_std: float, clipped: bool) -> None:
@@ -61,6 +63,20 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+class _Layers(nn.Sequential):
+    def forward(self, obs: Tensor) -> Tensor:
+        """[..., D] to [..., outputs]."""
+        rows = obs.reshape(-1, obs.shape[-1])
+        in_blocks = rows.is_cpu and not torch.is_grad_enabled()
+        results = []
+        for block in rows.split(_CACHED_ROWS) if in_blocks else [rows]:
+            for layer in self:
+                block = block.tanh_() if isinstance(layer, nn.Tanh) else layer(block)
+            results.append(block)
+        whole = torch.cat(results) if len(results) > 1 else results[0]
+        return whole.view(*obs.shape[:-1], whole.shape[-1])
+
+
 def _perceptron(sizes: Sequence[int]) -> nn.Sequential:
     linears = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(sizes)]
     layers: list[nn.Module] = []
@@ -69,4 +85,4 @@ def _perceptron(sizes: Sequence[int]) -> nn.Sequential:
         nn.init.orthogonal_(linear.weight, 0.01 if linear is linears[-1] else 1.0)
         nn.init.zeros_(linear.bias)
         layers += [linear, nn.Tanh()]
-    return nn.Sequential(*layers[:-1])
+    return _Layers(*layers[:-1])

@@ -1,6 +1,7 @@
 """A conditional that stays cheap under `vmap`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -43,16 +44,23 @@ def when(
         )
         on_gpu = jax.default_backend() != "cpu"
         chunk = min(worlds, max(64, int(worlds * gpu_share)) if on_gpu else cpu_chunk)
-        (queue,) = jnp.nonzero(needed, size=worlds + chunk, fill_value=worlds)
+        ranks = jnp.cumsum(needed)
 
-        def run_chunk(index: Array, results: Result) -> Result:
-            chosen = jax.lax.dynamic_slice_in_dim(queue, index * chunk, chunk)
-            # Spare places repeat the chunk's first world, so they add no turn to an inner loop.
-            sources = jnp.where(chosen < worlds, chosen, chosen[0])
+        # Results are packed, and handed out at the end: a CPU scatters one row at a time.
+        def run_chunk(index: Array, packed: Result) -> Result:
+            first = jnp.minimum(index * chunk, worlds - chunk)
+            # Spare places repeat the last world, so they add no turn to an inner loop.
+            wanted = jnp.minimum(first + 1 + jnp.arange(chunk), ranks[-1])
+            sources = jnp.searchsorted(ranks, wanted, method="scan_unrolled")
             fresh = jax.vmap(function)(jax.tree.map(lambda x: x[sources], operand))
-            return jax.tree.map(lambda x, y: x.at[chosen].set(y, mode="drop"), results, fresh)
+            place = partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
+            return jax.tree.map(place, packed, fresh)
 
-        results = jax.lax.fori_loop(0, -(-needed.sum() // chunk), run_chunk, otherwise)
+        blank = jax.tree.map(jnp.zeros_like, otherwise)
+        packed = jax.lax.fori_loop(0, -(-ranks[-1] // chunk), run_chunk, blank)
+        results = jax.tree.map(
+            lambda new, old: jax.vmap(jnp.where)(needed, new[ranks - 1], old), packed, otherwise
+        )
         return results, jax.tree.map(lambda _: True, results)
 
     return conditional(needed, operand, otherwise)

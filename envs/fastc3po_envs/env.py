@@ -202,7 +202,7 @@ class Env:
             partial(_next_goal, self.task),
             (episode.key, episode.goals_reached, events.positions),
             (episode.goal, episode.goal_button, jnp.array(True)),
-            cpu_chunk=2,
+            cpu_chunk=8,
             gpu_share=1 / 16,
         )
         timer = jnp.where(reached, _BUTTON_DELAY, jnp.maximum(episode.button_timer - 1, 0))

@@ -73,7 +73,7 @@ def draw_goal(task: Task, key: Array, places: Mapping[str, Array]) -> tuple[Arra
     clearance = np.array([own + keep_out(task, kind) for kind in kinds])
 
     def try_more(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        draws = jax.random.uniform(jax.random.fold_in(key, carry[0]), (2, _DRAWS), minval=-1)
+        draws = _draws(jax.random.fold_in(key, carry[0]), ())
         return carry[0] + _DRAWS, *_first_clear(draws * (task.arena - own), others, clearance)
 
     start = (jnp.array(0), jnp.zeros(2), jnp.array(False))
@@ -170,8 +170,20 @@ def _attempts(task: Task, key: Array) -> tuple[Array, Array]:
         inputs = (jnp.arange(len(radii)), draws, jnp.asarray(clearances))
         return jax.lax.scan(place_next, jnp.zeros((len(radii), 2)), inputs)
 
-    draws = jax.random.uniform(key, (_ATTEMPTS_AT_ONCE, len(radii), 2, _DRAWS), minval=-1)
+    draws = _draws(key, (_ATTEMPTS_AT_ONCE, len(radii)))
     return jax.vmap(attempt)(draws * (task.arena - radii)[:, None, None])
+
+
+def _draws(key: Array, shape: tuple[int, ...]) -> Array:
+    """Points [..., 2, K], uniform within ±1.
+
+    JAX's generator would be most of a reset's time, so it only seeds a SplitMix stream for each row.
+    """
+    seeds = jax.random.bits(key, (*shape, 2, 1))
+    bits = seeds + np.arange(_DRAWS, dtype=np.uint32) * np.uint32(0x9E3779B9)
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        bits = (bits ^ bits >> shift) * np.uint32(factor)
+    return (bits ^ bits >> 16).astype(jnp.int32) / 2.0**31
 
 
 def _first_clear(draws: Array, others: Array, clearance: Array | np.ndarray) -> tuple[Array, Array]:

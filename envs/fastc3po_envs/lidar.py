@@ -1,5 +1,7 @@
 """The reference's pseudo-lidar, in which nothing occludes."""
 
+from functools import reduce
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -7,6 +9,7 @@ from jax import Array
 from fastc3po_envs.task import LIDAR_BINS
 
 RANGE = 3.0
+_CENTRES = np.roll(np.arange(LIDAR_BINS), LIDAR_BINS // 2) - (LIDAR_BINS - 1) / 2  # In ±8 bins.
 
 
 def lidar(position: Array, rotation: Array, objects: Array) -> Array:
@@ -19,6 +22,7 @@ def lidar(position: Array, rotation: Array, objects: Array) -> Array:
     reading = jnp.maximum(0, 1 - jnp.hypot(x, y) / RANGE)
     angle = jnp.arctan2(y, x) * (LIDAR_BINS / (2 * np.pi))
     # A bin reads in full inside itself, and fades out across each of its neighbours.
-    half = LIDAR_BINS / 2
-    from_centre = (angle[:, None] - np.arange(LIDAR_BINS) - 0.5 + half) % LIDAR_BINS - half
-    return (reading[:, None] * jnp.clip(1.5 - jnp.abs(from_centre), 0, 1)).max(axis=0)
+    from_centre = angle[:, None] - _CENTRES
+    from_centre = jnp.minimum(abs(from_centre), LIDAR_BINS - abs(from_centre))
+    # Spelt out, the maximum leaves the bins as the innermost loop, which a CPU runs side by side.
+    return reduce(jnp.maximum, reading[:, None] * jnp.clip(1.5 - from_centre, 0, 1))

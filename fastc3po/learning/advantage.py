@@ -39,11 +39,16 @@ class Appraiser:
     ) -> tuple[Tensor, Tensor]:
         """Advantages and value targets, each [T, N]."""
         settings = self._settings
-        values = rows.team.join(self.critic(seen.obs), 1)
+        own = self.critic(seen.obs)
+        values = rows.team.join(own, 1)
         if settings.ladder == "utg":  # equation 11: to the outcome's end, with no discount
             to_go = gains.flip(0).cumsum(0).flip(0)
             return to_go - values, to_go
-        next_values = rows.team.join(self.critic(seen.final_obs), 1)
+        # Most steps lead to the next one's observation, whose value is known.
+        next_values, unknown = own.roll(-1, 0), torch.ones_like(own, dtype=torch.bool)
+        unknown[:-1] = (seen.final_obs[:-1] != seen.obs[1:]).any(-1)
+        next_values[unknown] = self.critic(seen.final_obs[unknown])
+        next_values = rows.team.join(next_values, 1)
         final = seen.terminated if settings.bootstrap else seen.terminated | seen.truncated
         return gae(gains, values, next_values, final, seen.truncated, settings.gamma, lam)
 
@@ -54,7 +59,8 @@ class Appraiser:
         obs, wanted = rows.of_own(seen.obs), rows.share(targets)
 
         def losses(indices: Tensor) -> Tensor:
-            return ((critic(obs[indices]) - wanted[indices]) / critic.scale).square()
+            error = critic(obs.index_select(0, indices)) - wanted[indices]
+            return (error / critic.scale).square()
 
         for _ in range(settings.epochs):
             error = self.descent.epoch(losses, rows, settings.minibatches, self._generator)

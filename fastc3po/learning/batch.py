@@ -31,10 +31,13 @@ class Batch:
             self.behaviour: Gaussian | Categorical = actor(obs)
         self._log_probs = self.behaviour.log_prob(actions)
 
-    def log_ratio(self, indices: Tensor | slice = slice(None)) -> Tensor:
-        """log π - log π_old of those rows' actions."""
-        now = self.actor(self.obs[indices]).log_prob(self.actions[indices])
-        return now - self._log_probs[indices]
+    def log_ratio(self, indices: Tensor | None = None) -> Tensor:
+        """log π - log π_old of those rows' actions, or of all."""
+        obs, actions, before = (
+            each if indices is None else each.index_select(0, indices)
+            for each in (self.obs, self.actions, self._log_probs)
+        )
+        return self.actor(obs).log_prob(actions) - before
 
     def kl(self) -> Tensor:
         """KL(π ‖ π_old), [b]."""

@@ -235,7 +235,7 @@ class LiteEngine:
 
 def _rooms(pieces: Pieces) -> list[_Room]:
     """The scenes that a task needs besides the robot alone, smallest first."""
-    small = _Room(1, 4 if "push_box" in pieces.rows else 3, 32, 1 / 2)
+    small = _Room(1, 4 if "push_box" in pieces.rows else 3, 32 if pieces.rates > 3 else 64, 1 / 2)
     rooms: list[_Room] = []
     for room in (small, _Room(3, 8, 16, 1 / 16)) if len(pieces.pairs) else ():
         room = room._replace(

@@ -119,15 +119,16 @@ def _impedance(distance: Array) -> Array:
 def _minimum(system: Array) -> Array:
     """The x [V, N] for which `system` [V, V + 1, N] takes (x, 1) to 0. It is positive definite."""
     rows: list[Array] = []  # Of the upper triangle, after elimination.
-    scaled: list[Array] = []  # The same, over their first entries.
+    inverses: list[Array] = []  # Of their first entries.
     for j, row in enumerate(jnp.unstack(system)):
         row = row[j:]
         for k in range(j):
-            row -= rows[k][j - k :] * scaled[k][j - k]
+            rest = jax.lax.slice_in_dim(rows[k], j - k, None)
+            row -= rest * (jax.lax.slice_in_dim(rest, 0, 1) * inverses[k])
         rows.append(stored(row))
-        scaled.append(stored(rows[j] / rows[j][0]))
+        inverses.append(stored(1 / rows[j][0]))
     found: list[Array] = []
-    for row in reversed(scaled):
+    for row, inverse in zip(reversed(rows), reversed(inverses), strict=True):
         _, *entries, rest = jnp.unstack(row)
-        found.insert(0, stored(-sum(map(jnp.multiply, entries, found), rest)))
+        found.insert(0, stored(-inverse * sum(map(jnp.multiply, entries, found), rest)))
     return stack(found)
