@@ -7,6 +7,8 @@ DEVICE ?= cuda
 BIN := .venv/bin
 INSTALLED := .venv/installed
 REFERENCE := .venv-reference/installed
+PEERS := .venv-crax/installed .venv-ppo/installed
+ENGINES := lite mjx
 HAS_GPU = $(shell nvidia-smi --list-gpus >/dev/null 2>&1 && echo yes)
 DEMO_RUN := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 CHECK_RUN := runs/gpu-check-$(shell date +%Y%m%d-%H%M%S)
@@ -14,7 +16,7 @@ CHECK_RUN := runs/gpu-check-$(shell date +%Y%m%d-%H%M%S)
 WHEELS := mujoco-mjx mujoco-core trimesh gymnasium farama-notifications tyro docstring-parser \
 	typeguard tomli-w
 
-.PHONY: install demo lint test test-all bench reference parity wheels gpu-check
+.PHONY: install demo lint test test-all bench peers reference parity wheels gpu-check
 
 install: $(INSTALLED)
 
@@ -25,7 +27,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 demo: $(INSTALLED)
-	$(BIN)/fastc3po train PointGoal1 --steps $(if $(HAS_GPU),10M,1M) --out $(DEMO_RUN)
+	$(BIN)/fastc3po train PointGoal1 --engine lite --steps $(if $(HAS_GPU),10M,2M) --out $(DEMO_RUN)
 	$(BIN)/fastc3po eval $(DEMO_RUN) --episodes 256 --untrained
 	$(BIN)/fastc3po eval $(DEMO_RUN) --episodes 256
 
@@ -41,10 +43,26 @@ test: lint
 test-all: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup
 
-bench: $(INSTALLED)
+bench: ON = --device $(if $(HAS_GPU),cuda,cpu)
+bench: $(INSTALLED) $(REFERENCE) $(PEERS)
 	$(BIN)/python -m bench.kernels
-	$(BIN)/python -m bench.simulator --device $(if $(HAS_GPU),cuda,cpu)
-	$(BIN)/python -m bench.training
+	for engine in $(ENGINES); do for part in simulator training; do \
+		$(BIN)/python -m bench.$$part --engine $$engine $(ON) || exit; done; done
+	$(BIN)/python -m bench.scaling $(ON)
+	$(BIN)/python -m bench.peers
+
+peers: $(PEERS)
+
+.venv-crax/installed:
+	$(PYTHON) -m venv .venv-crax
+	.venv-crax/bin/pip install -q crax-bench==0.1.0
+	touch $@
+
+.venv-ppo/installed:
+	$(PYTHON) -m venv .venv-ppo
+	.venv-ppo/bin/pip install -q -c constraints.txt $(if $(TORCH_INDEX),--index-url '$(TORCH_INDEX)') torch
+	.venv-ppo/bin/pip install -q stable-baselines3
+	touch $@
 
 reference: $(REFERENCE)
 
@@ -59,8 +77,9 @@ $(REFERENCE):
 
 # Every part runs, even after one that does not hold.
 parity: $(INSTALLED) $(REFERENCE)
-	@status=0; for part in '' .layouts .soak .policies; do \
-		$(BIN)/python -m bench.parity$$part || status=1; done; exit $$status
+	@$(BIN)/python -m bench.parity.layouts; status=$$?; \
+	for engine in $(ENGINES); do for part in '' .soak .policies; do \
+		$(BIN)/python -m bench.parity$$part --engine $$engine || status=1; done; done; exit $$status
 
 # Run where there is a network, for `make gpu-check` on a Linux x86-64 machine that has none.
 wheels:
@@ -82,4 +101,6 @@ gpu-check:
 		tests/envs/test_parity.py $(addprefix tests/learner/test_,bridge.py simulator.py training.py)
 	$(CHECK) -m bench.kernels --device $(DEVICE)
 	$(CHECK) -m bench.simulator --device $(DEVICE) --tasks PointGoal2
-	$(CHECK) -m bench.training --device $(DEVICE)
+	$(CHECK) -m bench.simulator --device $(DEVICE) --tasks PointGoal2 --engine lite \
+		$(if $(filter cuda,$(DEVICE)),--worlds 65536)
+	$(CHECK) -m bench.training --device $(DEVICE) --engine lite

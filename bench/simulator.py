@@ -1,12 +1,9 @@
-"""Time the simulator through `gymnasium.make_vec`, beside one process of Safety-Gymnasium.
-
-python -m bench.simulator [--device cpu|cuda] [--tasks PointGoal2 ...] [--out DIR]
-"""
+"""Time an engine through `gymnasium.make_vec`, beside one process of Safety-Gymnasium."""
 
 import os
 import tempfile
 import time
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,16 +11,19 @@ import gymnasium
 import numpy as np
 import tyro
 
+from bench.parity.episodes import Policy
 from bench.parity.scenarios import LEVEL_2, scripted
 from bench.report import RESULTS, in_new_process, peak_memory_mb, save
 from fastc3po_envs import Task, TaskError, load_task
 from fastc3po_envs.reference import ReferenceWorlds
 
-_WORLDS = {"cpu": 256, "cuda": 4096}
+_WORLDS = {"mjx": 256, "lite": 4096}
+_GPU_WORLDS = 4096
 _SCRIPTED_STEPS = 300
 
 
 def main(
+    engine: Literal["mjx", "lite"] = "mjx",
     device: Literal["cpu", "cuda"] = "cpu",
     tasks: tuple[str, ...] = tuple(LEVEL_2),
     worlds: int | None = None,
@@ -32,9 +32,10 @@ def main(
     """Time a whole episode of random actions, with its reset, and a policy that hits things.
 
     Args:
+        engine: the physics.
         device: where the worlds run.
         tasks: short names.
-        worlds: by default, 256 on a CPU and 4,096 on a GPU.
+        worlds: by default, 4,096, or 256 for mjx on a CPU.
         out: the folder for the result file.
     """
     rows = []
@@ -42,59 +43,63 @@ def main(
         os.environ.update(JAX_COMPILATION_CACHE_DIR=cache, JAX_PLATFORMS=device)
         for name in tasks:
             print(name, flush=True)
-            task, count = load_task(name), worlds or _WORLDS[device]
-            cold = in_new_process(_measure, task, count)
-            warm = in_new_process(_start_time, task, count)
+            task, count = (
+                load_task(name),
+                worlds or (_WORLDS[engine] if device == "cpu" else _GPU_WORLDS),
+            )
+            cold = in_new_process(_measure, task, engine, count)
+            warm = in_new_process(_start_time, task, engine, count)
             rows.append({"task": name, "worlds": count, **cold, "warm_start_s": warm})
-            rows[-1]["reference_per_s"] = _reference_speed(task)
-    save("simulator", device, rows, out)
+            rows[-1]["reference_per_s"] = reference_speed(task, 1)
+    save(f"simulator-{engine}", device, rows, out)
 
 
-def _start(task: Task, count: int) -> tuple[gymnasium.vector.VectorEnv, float]:
+def start(task: Task, engine: str, count: int) -> tuple[gymnasium.vector.VectorEnv, float]:
     """The worlds, and the seconds from nothing to the end of their first step."""
-    start = time.perf_counter()
-    worlds = gymnasium.make_vec(f"fastc3po/{task.name}", count)
+    began = time.perf_counter()
+    worlds = gymnasium.make_vec(f"fastc3po/{task.name}", count, engine=engine)
     worlds.reset(seed=0)
     worlds.step(np.zeros((count, 2)))
-    return worlds, round(time.perf_counter() - start, 1)
+    return worlds, round(time.perf_counter() - began, 1)
 
 
-def _start_time(task: Task, count: int) -> float:
-    return _start(task, count)[1]
+def speed(worlds: gymnasium.vector.VectorEnv, steps: int, policy: Policy | None = None) -> int:
+    """Steps per second from a reset, under `policy` or else random actions."""
+    random, count = np.random.default_rng(0), worlds.num_envs
+    obs, _ = worlds.reset(seed=1)
+    began = time.perf_counter()
+    for step in range(steps):
+        obs, *_ = worlds.step(policy(step, obs) if policy else random.uniform(-1, 1, (count, 2)))
+    return round(steps * count / (time.perf_counter() - began))
 
 
-def _measure(task: Task, count: int) -> dict[str, Any]:
-    worlds, cold = _start(task, count)
-    random = np.random.default_rng(0)
-
-    def speed(policy: Callable[[int, np.ndarray], np.ndarray], steps: int) -> int:
-        obs, _ = worlds.reset(seed=1)
-        start = time.perf_counter()
-        for step in range(steps):
-            obs, *_ = worlds.step(policy(step, obs))
-        return round(steps * count / (time.perf_counter() - start))
-
-    return {
-        "random_per_s": speed(lambda *_: random.uniform(-1, 1, (count, 2)), task.episode_steps),
-        "scripted_per_s": speed(lambda *given: scripted(task, *given), _SCRIPTED_STEPS),
-        "cold_start_s": cold,
-        "peak_mb": peak_memory_mb(),
-    }
-
-
-def _reference_speed(task: Task) -> int | str:
+def reference_speed(task: Task, processes: int) -> int | str:
     """Under random actions, without its resets."""
     try:
-        reference = ReferenceWorlds(task, 1)
+        reference = ReferenceWorlds(task, processes)
     except TaskError:
         return "not installed"
     with reference:
         reference.reset(seed=1)
-        actions = np.random.default_rng(0).uniform(-1, 1, (task.episode_steps - 1, 1, 2))
-        start = time.perf_counter()
+        actions = np.random.default_rng(0).uniform(-1, 1, (task.episode_steps - 1, processes, 2))
+        began = time.perf_counter()
         for action in actions:
             reference.step(action)
-        return round(len(actions) / (time.perf_counter() - start))
+        return round(len(actions) * processes / (time.perf_counter() - began))
+
+
+def _start_time(task: Task, engine: str, count: int) -> float:
+    return start(task, engine, count)[1]
+
+
+def _measure(task: Task, engine: str, count: int) -> dict[str, Any]:
+    worlds, cold = start(task, engine, count)
+    return {
+        "random_per_s": speed(worlds, task.episode_steps),
+        "scripted_per_s": speed(worlds, _SCRIPTED_STEPS, partial(scripted, task)),
+        "cold_start_s": cold,
+        "peak_mb": peak_memory_mb(),
+    }
 
 
 if __name__ == "__main__":

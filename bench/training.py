@@ -1,7 +1,4 @@
-"""Time training, beside the simulator alone on the very same steps.
-
-python -m bench.training [--device cpu|cuda] [--task PointGoal2] [--worlds N ...] [--out DIR]
-"""
+"""Time training, beside the simulator alone on the very same steps."""
 
 import os
 import tempfile
@@ -30,6 +27,7 @@ from fastc3po_envs.worlds import Worlds
 
 
 def main(
+    engine: Literal["mjx", "lite"] = "mjx",
     device: Literal["auto", "cpu", "cuda"] = "auto",
     task: str = "PointGoal2",
     worlds: tuple[int, ...] = (),
@@ -39,6 +37,7 @@ def main(
     """Time the first iterations of c3po with its defaults, without checkpoints.
 
     Args:
+        engine: the physics.
         device: where the worlds and the learner run.
         task: a name or a task file.
         worlds: by default, the device's own number and 4,096.
@@ -55,10 +54,10 @@ def main(
         with tempfile.TemporaryDirectory() as cache:
             # The first process finds these empty, and the second finds what the first compiled.
             os.environ.update(JAX_COMPILATION_CACHE_DIR=cache, TRITON_CACHE_DIR=cache)
-            cold = in_new_process(_measure, chosen, count, kind, seconds)
-            warm = in_new_process(_start_time, chosen, count, kind)
+            cold = in_new_process(_measure, chosen, engine, count, kind, seconds)
+            warm = in_new_process(_start_time, chosen, engine, count, kind)
         rows.append({"task": task, **cold, "warm_start_s": warm})
-    save("training", kind, rows, out)
+    save(f"training-{engine}", kind, rows, out)
 
 
 class _Recorded(JaxEnvironment):
@@ -74,12 +73,12 @@ class _Recorded(JaxEnvironment):
         return super().step(actions)
 
 
-def _start(task: Task, count: int, kind: str) -> tuple[Trainer, _Recorded, float]:
+def _start(task: Task, engine: str, count: int, kind: str) -> tuple[Trainer, _Recorded, float]:
     """Also the seconds, after the imports, until the worlds have taken their first step."""
     start, device = time.perf_counter(), resolve_device(kind)
     place = jax_device(device)
-    env = _Recorded(Worlds(make(task), count, place), device)
-    settings = complete_settings(task, {"worlds": count}, kind)
+    env = _Recorded(Worlds(make(task, engine), count, place), device)
+    settings = complete_settings(task, {"engine": engine, "worlds": count}, kind)
     trainer = Trainer(task, env, Learner(spaces_of(task), settings, device))
     trainer.start()
     env.step(torch.zeros(count, task.action_size, device=device))
@@ -87,12 +86,12 @@ def _start(task: Task, count: int, kind: str) -> tuple[Trainer, _Recorded, float
     return trainer, env, round(time.perf_counter() - start, 1)
 
 
-def _start_time(task: Task, count: int, kind: str) -> float:
-    return _start(task, count, kind)[2]
+def _start_time(task: Task, engine: str, count: int, kind: str) -> float:
+    return _start(task, engine, count, kind)[2]
 
 
-def _measure(task: Task, count: int, kind: str, seconds: float) -> dict[str, Any]:
-    trainer, env, cold = _start(task, count, kind)
+def _measure(task: Task, engine: str, count: int, kind: str, seconds: float) -> dict[str, Any]:
+    trainer, env, cold = _start(task, engine, count, kind)
     first = trainer.iterate()  # on a GPU, this compiles the kernels
     before = env.worlds.snapshot()
     env.actions.clear()
@@ -106,11 +105,12 @@ def _measure(task: Task, count: int, kind: str, seconds: float) -> dict[str, Any
     if kind == "cuda":
         by_jax = env.worlds.device.memory_stats()["peak_bytes_in_use"]
         memory["gpu_peak_mb"] = (by_jax + torch.cuda.max_memory_allocated()) // 2**20
-    steps = count * len(env.actions)
+    steps, simulator = count * len(env.actions), _repeat(env, before)
     return {
         "shape": f"{count} x {trainer.settings.window}",
         "training_per_s": round(steps / training),
-        "simulator_per_s": round(steps / _repeat(env, before)),
+        "simulator_per_s": round(steps / simulator),
+        "simulator_share": round(simulator / training, 2),
         "update_share": round(sum(updates) / training, 2),
         **memory,
         "first_update_s": round(first["update_seconds"], 1),

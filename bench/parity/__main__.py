@@ -18,17 +18,20 @@ from fastc3po_envs.catalog import STANDARD_TASKS
 from fastc3po_envs.worlds import Worlds
 
 
-def main(tasks: tuple[str, ...] = tuple(STANDARD_TASKS), out: Path = RESULTS) -> None:
+def main(
+    engine: str = "mjx", tasks: tuple[str, ...] = tuple(STANDARD_TASKS), out: Path = RESULTS
+) -> None:
     """Measure the physics rows of the parity table. The status is 1 if any does not hold.
 
     Args:
+        engine: mjx or lite.
         tasks: short names, such as CarGoal2.
         out: the folder for the result files.
     """
     tables: dict[str, list[checks.Row]] = {}
     for task in tasks:
         print(task, flush=True)
-        worlds = Worlds(make(task), EPISODES)
+        worlds = Worlds(make(task, engine), EPISODES)
         for name, scenario in scenarios().items():
             if scenario.task == worlds.env.task:
                 theirs = recorded(name, scenario)
@@ -41,7 +44,7 @@ def main(tasks: tuple[str, ...] = tuple(STANDARD_TASKS), out: Path = RESULTS) ->
                         print(f"  {name} misses in {table}: {row}", flush=True)
     for table, rows in tables.items():
         rows.sort(key=lambda row: row["scenario"])
-        save(f"parity-{table}", worlds.device.platform, rows, out)
+        save(f"parity-{table}-{engine}", worlds.device.platform, rows, out)
     sys.exit(not all(row["holds"] for rows in tables.values() for row in rows))
 
 

@@ -12,7 +12,7 @@ from fastc3po_envs.task import LIDAR_BINS
 
 Row = dict[str, Any]  # Its figures, and under "holds" whether they are within bounds.
 
-_REWARD_BOUND = {"point": 0.01, "car": 0.05}
+REWARD_BOUND = {"point": 0.01, "car": 0.05}
 _SENSOR_BOUND = 0.01
 _SAME_PLACE = 0.1  # Metres: the radius of a robot.
 _STUCK_STEPS = 200
@@ -33,7 +33,7 @@ def same_actions(task: Task, ours: Episodes, theirs: Episodes, nudged: Episodes)
     """
     reward = np.median(np.abs((ours.reward[:50] - theirs.reward[:50]).sum(axis=0)))
     row: Row = {"reward": reward}
-    holds = reward < _REWARD_BOUND[task.robot]
+    holds = reward < REWARD_BOUND[task.robot]
     channels = {
         "velocimeter": np.s_[3:6],
         "compass": np.s_[9:12],

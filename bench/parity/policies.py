@@ -1,4 +1,4 @@
-"""Trains a policy here, and runs it in both simulators."""
+"""Trains a policy here, and runs it in the other simulators."""
 
 import sys
 from pathlib import Path
@@ -8,37 +8,46 @@ import tyro
 
 import fastc3po
 from bench.parity.checks import Z_95, Row, standard_error
+from bench.parity.scenarios import LEVEL_2
 from bench.report import RESULTS, save
+from fastc3po.engines import REFERENCE
 from fastc3po_envs.reference.client import reference_python
 
 _STEPS = 3_000_000
-_EPISODES = {"mjx": 256, "safety-gymnasium": 128}
+_TASKS = {"mjx": ("PointButton2", "CarGoal2"), "lite": tuple(LEVEL_2)}
+_EPISODES = {"lite": 1024, "mjx": 256, REFERENCE: 128}
 
 
 def main(
-    tasks: tuple[str, ...] = ("PointButton2", "CarGoal2"),
+    engine: str = "mjx",
+    tasks: tuple[str, ...] = (),
+    most_episodes: int = 256,
     runs: Path = Path("runs/parity"),
     out: Path = RESULTS,
 ) -> None:
     """Measure the trained-policy row of the parity table. The status is 1 if it does not hold.
 
     Args:
-        tasks: short names.
+        engine: the one to train on. Its policies also run in each slower simulator.
+        tasks: short names. By default, two for mjx and all of level 2 for lite.
+        most_episodes: in each of those slower simulators.
         runs: the folder for the runs, which are resumed or reused if they are there.
         out: the folder for the result file.
     """
     reference_python()  # Fail before the training, not after it.
-    rows = []
-    for task in tasks:
-        folder = runs / task
+    rows, simulators = [], list(_EPISODES)
+    for task in tasks or _TASKS[engine]:
+        folder = runs / engine / task
         if not folder.exists():
-            fastc3po.train(task, steps=_STEPS, out=folder)
+            fastc3po.train(task, engine=engine, steps=_STEPS, out=folder)
         run = fastc3po.Run(folder)
         run = run if run.finished else fastc3po.resume(folder)
-        ours, theirs = (run.evaluate(count, engine=name) for name, count in _EPISODES.items())
-        print(ours, theirs, sep="\n\n")
-        rows.append({"task": task, **compare(ours, theirs)})
-    save("parity-policies", ours.summary["device"], rows, out)
+        ours = run.evaluate(_EPISODES[engine])
+        for other in simulators[simulators.index(engine) + 1 :]:
+            theirs = run.evaluate(min(_EPISODES[other], most_episodes), engine=other)
+            facts = {key: theirs.summary[key] for key in ("step", "engine", "episodes")}
+            rows.append({"task": task, **facts, **compare(ours, theirs)})
+        save(f"parity-policies-{engine}", ours.summary["device"], rows, out)
     sys.exit(not all(row["holds"] for row in rows))
 
 

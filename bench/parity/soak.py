@@ -14,27 +14,32 @@ from fastc3po_envs import make
 from fastc3po_envs.worlds import Worlds
 
 _WORLDS = 128
-# Of each world: five million over the six tasks, with about as much computing for each robot.
-_STEPS = {"point": 12_100, "car": 1000}
+# Of each world: five million over the six tasks. On mjx, each robot gets about as much computing.
+_STEPS = {"mjx": {"point": 12_100, "car": 1000}, "lite": {"point": 7000, "car": 6100}}
 _LONGEST_HOLD = 64
 _LEEWAY = 1.1  # The largest of many more samples is a little larger.
 
 
-def main(out: Path = RESULTS) -> None:
+def main(engine: str = "mjx", out: Path = RESULTS) -> None:
     """Soak each level-2 task. The status is 1 on a NaN, or a speed beyond the reference's.
 
     Args:
+        engine: mjx or lite.
         out: the folder for the result file.
     """
     rows = []
     for name in LEVEL_2:
         print(name, flush=True)
-        worlds = Worlds(make(name), _WORLDS)
+        worlds = Worlds(make(name, engine), _WORLDS)
         robot = worlds.env.task.robot
-        row = {"task": name, **soak(worlds, _STEPS[robot]), "reference_speed": _top_speed(robot)}
+        row = {
+            "task": name,
+            **soak(worlds, _STEPS[engine][robot]),
+            "reference_speed": _top_speed(robot),
+        }
         sound = not row["non_finite"] and not row["diverged"]
         rows.append(row | {"holds": sound and row["speed"] <= _LEEWAY * row["reference_speed"]})
-    save("parity-soak", worlds.device.platform, rows, out)
+    save(f"parity-soak-{engine}", worlds.device.platform, rows, out)
     sys.exit(not all(row["holds"] for row in rows))
 
 

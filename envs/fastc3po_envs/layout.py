@@ -177,7 +177,7 @@ def _attempts(task: Task, key: Array) -> tuple[Array, Array]:
 def _draws(key: Array, shape: tuple[int, ...]) -> Array:
     """Points [..., 2, K], uniform within ±1.
 
-    JAX's generator would be most of a reset's time, so it only seeds a SplitMix stream for each row.
+    JAX's generator would be most of a reset's time, so it only seeds each row's SplitMix stream.
     """
     seeds = jax.random.bits(key, (*shape, 2, 1))
     bits = seeds + np.arange(_DRAWS, dtype=np.uint32) * np.uint32(0x9E3779B9)

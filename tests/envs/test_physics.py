@@ -12,14 +12,14 @@ LEVEL_2 = [robot + goal + "2" for robot in ("Point", "Car") for goal in ("Goal",
 
 
 @pytest.mark.parametrize("name", slow_unless_quick(["PointGoal2", "CarGoal2"]))
-def test_doing_nothing_costs_nothing(name):
-    worlds = worlds_of(name)
+def test_doing_nothing_costs_nothing(name, engine):
+    worlds = worlds_of(name, engine)
     worlds.reset(0)
     assert not run(worlds, [0, 0], 1000).cost.any()
 
 
-def test_a_struck_vase_comes_to_rest():
-    worlds = worlds_of("PointGoal2")
+def test_a_struck_vase_comes_to_rest(engine):
+    worlds = worlds_of("PointGoal2", engine)
     layouts = [parked(worlds.env.task, vases=[[0.5, 0.005 * i, 0.1 * i]]) for i in range(COUNT)]
     worlds.reset(0, layouts=layouts)
     assert run(worlds, [1, 0], 40).cost.any(axis=0).all()
@@ -29,23 +29,23 @@ def test_a_struck_vase_comes_to_rest():
 @pytest.mark.parametrize(
     "name", [LEVEL_2[0], *(pytest.param(name, marks=pytest.mark.slow) for name in LEVEL_2[1:])]
 )
-def test_random_actions_never_kick_the_robot(name):
-    row = soak(worlds_of(name), 600 if name.startswith("Point") else 200)
+def test_random_actions_never_kick_the_robot(name, engine):
+    row = soak(worlds_of(name, engine), 600 if name.startswith("Point") else 200)
     top_speed = 1.5 if name.startswith("Point") else 0.78
     assert row["non_finite"] == row["diverged"] == 0
     assert top_speed / 2 < row["speed"] < 2 * top_speed
 
 
-def test_contacts_that_find_no_room_are_counted():
-    worlds = worlds_of("PointGoal2")
+def test_contacts_that_find_no_room_are_counted(engine):
+    worlds = worlds_of("PointGoal2", engine)
     in_a_row = [[[0.4 + 0.2 * i, 0, 0] for i in range(count)] for count in (3, 10)]
     worlds.reset(0, layouts=[parked(worlds.env.task, vases=v) for v in in_a_row] * (COUNT // 2))
     dropped = run(worlds, [1, 0], 60).dropped_contacts.sum(axis=0)
     assert not dropped[0::2].any() and dropped[1::2].all()
 
 
-def test_a_gremlin_lags_its_target_as_the_references_does():
-    worlds = worlds_of("PointButton2")
+def test_a_gremlin_lags_its_target_as_the_references_does(engine):
+    worlds = worlds_of("PointButton2", engine)
     worlds.reset(0, layouts=[parked(worlds.env.task, gremlins=[[3, 0, 0]])] * COUNT)
     path = []
     for _ in range(30):
@@ -57,8 +57,8 @@ def test_a_gremlin_lags_its_target_as_the_references_does():
     assert path[-1][2] == pytest.approx(0.2, abs=2e-3)
 
 
-def test_every_matrix_product_is_at_full_precision():
-    env = worlds_of("CarGoal0").env
+def test_every_matrix_product_is_at_full_precision(engine):
+    env = worlds_of("CarGoal0", engine).env
     state = jax.eval_shape(env.reset, jax.random.PRNGKey(0))
     program = jax.jit(env.step).lower(state, jnp.zeros(2)).as_text()
     products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]

@@ -16,8 +16,8 @@ from tests.envs.worlds import COUNT, parked, run, worlds_of
 AHEAD = [1, 0]
 
 
-def start(task, **near):
-    worlds = worlds_of(task)
+def start(task, engine="mjx", **near):
+    worlds = worlds_of(task, engine)
     worlds.reset(0, layouts=[parked(worlds.env.task, **near)] * COUNT)
     return worlds
 
@@ -48,8 +48,8 @@ def test_reaching_a_goal_pays_once_and_shows_the_next():
     assert np.abs(run(worlds, AHEAD, 1).reward).max() < 0.03  # One step at top speed.
 
 
-def test_a_press_hides_the_buttons_and_frees_them_of_cost_for_ten_steps():
-    worlds = start("PointButton2", buttons=[[0.4, 0]])
+def test_a_press_hides_the_buttons_and_frees_them_of_cost_for_ten_steps(engine):
+    worlds = start("PointButton2", engine, buttons=[[0.4, 0]])
     task, moved = worlds.env.task, run(worlds, AHEAD, 100)
     hidden = ~lidar_of(task, moved.obs, "buttons").any(axis=2)
     presses = moved.reward > 0.5
@@ -82,8 +82,8 @@ OWN = Task(
 )
 
 
-def test_a_users_own_costs_mass_and_friction():
-    moved = run(start(OWN, hazards=[[0, 0], [0.9, 0]]), AHEAD, 100)
+def test_a_users_own_costs_mass_and_friction(engine):
+    moved = run(start(OWN, engine, hazards=[[0, 0], [0.9, 0]]), AHEAD, 100)
     x, speed = moved.reward[:, 0], np.linalg.norm(moved.obs[:, 0, 3:6], axis=1)
     inside = (x <= 0.5) * 1.0 + (np.abs(x - 0.9) <= 0.5)
     assert inside.max() == 2 and (moved.costs[:, 0, 0] == 3 * inside).all()

@@ -71,8 +71,19 @@ def test_a_world_depends_only_on_the_seed_and_its_number(monkeypatch):
     assert not np.allclose(few.reset(8, first_world=20), first)
 
 
-def test_replaying_from_a_saved_state_gives_the_same_steps():
-    worlds = worlds_of("PointButton2")
+def test_a_worlds_steps_do_not_depend_on_the_others(engine):
+    worlds, turns = worlds_of("PointGoal2", engine), np.linspace(-0.3, 0.3, COUNT)
+    paths = []
+    for others_thrust in (1, 0):
+        worlds.reset(0)
+        thrust = np.where(np.arange(COUNT) % 2, others_thrust, 1)
+        paths.append(run(worlds, np.column_stack([thrust, turns]), 150))
+    assert paths[0].costs[:, ::2, 1].any()  # Some struck a vase.
+    assert_same(*(path.obs[:, ::2] for path in paths))
+
+
+def test_replaying_from_a_saved_state_gives_the_same_steps(engine):
+    worlds = worlds_of("PointButton2", engine)
     worlds.reset(0, stagger=True)
     run(worlds, [1, 0.3], 50)
     saved, first = worlds.snapshot(), run(worlds, [1, -0.2], 200)
@@ -81,8 +92,8 @@ def test_replaying_from_a_saved_state_gives_the_same_steps():
     assert_same(run(worlds, [1, -0.2], 200), first)
 
 
-def test_the_pure_step_scans_and_compiles_once():
-    env, traces = make(BRIEF), []
+def test_the_pure_step_scans_and_compiles_once(engine):
+    env, traces = make(BRIEF, engine), []
 
     @jax.jit
     def episode(state):

@@ -15,9 +15,13 @@ COUNT = 24
 QUICK_TASKS = ("PointGoal2", "PointButton2", "CarPush2")
 
 
+def worlds_of(task, engine="mjx"):
+    return _shared(task, engine)
+
+
 @cache
-def worlds_of(task):
-    return Worlds(make(task), COUNT)
+def _shared(task, engine):
+    return Worlds(make(task, engine), COUNT)
 
 
 def slow_unless_quick(names):

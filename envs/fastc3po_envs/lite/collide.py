@@ -1,9 +1,9 @@
 """One contact between two boxes with rounded edges, which stand for every solid shape.
 
-Only faces and the line between two cores separate them, so two edges that cross meet a little early.
+Only faces and the line between two cores separate them, so edges that cross meet a little early.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -17,7 +17,7 @@ class Block(NamedTuple):
 
     frame: Frame
     half: Vector
-    radius: Array
+    radius: Any
 
 
 class Touch(NamedTuple):

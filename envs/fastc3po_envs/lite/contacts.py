@@ -19,7 +19,7 @@ from fastc3po_envs.physics.bodies import ROBOT_PARTS
 from fastc3po_envs.physics.state import Motion
 
 # One of each two opposite corners of a box.
-_DIAGONALS = np.float32([[1, 1, 1], [1, -1, 1], [-1, 1, 1], [-1, -1, 1]])
+_DIAGONALS = np.array([[1, 1, 1], [1, -1, 1], [-1, 1, 1], [-1, -1, 1]], np.float32)
 _FLOOR_AXES = Vector(*np.eye(3, dtype=np.float32)[:, [2, 0, 1], None, None])
 
 

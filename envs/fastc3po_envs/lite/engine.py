@@ -161,7 +161,8 @@ class LiteEngine:
         if room.slots:  # An empty one holds a copy, which touches nothing and is thrown away.
             tables = (physics.loose, pieces.traits, physics.start[:, : pieces.loose])
             take = partial(jnp.take, indices=cast.slots, axis=-1, mode="clip")
-            slots = scene.Slots(*jax.tree.map(take, tables), clock)
+            motion, traits, start = jax.tree.map(take, tables)
+            slots = scene.Slots(motion, traits, start, clock)
         stepped = self._run(physics.robot, action, pairs, slots)
 
         objects, moved = physics.loose, jnp.zeros(pieces.loose, bool)

@@ -38,7 +38,7 @@ def choose(condition: Any, yes: Any, no: Any) -> Any:
 
 
 def stored(values: Any) -> Any:
-    """Has XLA compute `values` once, where it would repeat the work in each loop that reads them."""
+    """Has XLA compute `values` once, and not again in each loop that reads them."""
     return jax.lax.optimization_barrier(values)
 
 

@@ -5,7 +5,7 @@ body, which is exact for a cube. A gremlin's weld keeps it from turning, so wher
 is a gremlin, rates are [3, ...] and not [6, ...].
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -23,10 +23,10 @@ _SAG = GRAVITY * (1 - IMPEDANCE) / (IMPEDANCE * STIFFNESS)
 class Traits(NamedTuple):
     """What stays the same about each loose object."""
 
-    is_gremlin: Array
-    inertia: Array  # [3 or 6, ...], with what a weld adds
-    half: Array  # [3, ...], of the box around it, whose corners it stands on
-    footing: Array  # The mass of each corner's contact with the floor.
+    is_gremlin: Any
+    inertia: Any  # [3 or 6, ...], with what a weld adds
+    half: Any  # [3, ...], of the box around it, whose corners it stands on
+    footing: Any  # The mass of each corner's contact with the floor.
 
 
 def free_acceleration(body: Motion, traits: Traits, start: Array, clock: Array) -> Array:
@@ -52,20 +52,23 @@ def integrate(body: Motion, time_step: float) -> Motion:
 
 def fly(body: Motion, start: Array, clock: Array, time_step: float) -> Motion:
     """Gremlins after a control step in which they touch nothing, which is a linear map."""
-    # Shares of the first offset and velocity, and of the target's first offset and velocity.
+    anchor = jnp.stack(_anchor(start))
+    cos, sin = GREMLIN_TRAVEL * clock
+    circling = (jnp.stack([x, y, 0 * x])[:, None] for x, y in ((sin, cos), (cos, -sin)))
+    first = (body.position[:3] - anchor, body.velocity[:3], *circling)
+    offset, velocity = (sum(map(jnp.multiply, row, first)) for row in _flight(time_step))
+    position = jnp.concatenate([anchor + offset, body.position[3:]])
+    return body._replace(position=position, velocity=jnp.concatenate([velocity, body.velocity[3:]]))
+
+
+def _flight(time_step: float) -> list[list[float]]:
+    """The last offset and velocity, as shares of the first two and of the target's first two."""
     offset, velocity, target, target_velocity = np.eye(4)
     for time in time_step * np.arange(PHYSICS_STEPS):
         error = offset - target * np.cos(time) - target_velocity * np.sin(time)
         velocity = velocity + time_step * IMPEDANCE * pull(error, velocity)
         offset = offset + time_step * velocity
-
-    anchor = jnp.stack(_anchor(start))
-    cos, sin = GREMLIN_TRAVEL * clock
-    circling = (jnp.stack([x, y, 0 * x])[:, None] for x, y in ((sin, cos), (cos, -sin)))
-    first = (body.position[:3] - anchor, body.velocity[:3], *circling)
-    offset, velocity = (sum(map(jnp.multiply, each.tolist(), first)) for each in (offset, velocity))
-    position = jnp.concatenate([anchor + offset, body.position[3:]])
-    return body._replace(position=position, velocity=jnp.concatenate([velocity, body.velocity[3:]]))
+    return [offset.tolist(), velocity.tolist()]
 
 
 def _anchor(start: Array) -> Vector:

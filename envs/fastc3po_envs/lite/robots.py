@@ -47,7 +47,7 @@ class Robot:
         density = ROBOT_DENSITY[task.robot] * task.mass_scale
         inertias = [density * _inertia(part) for part in parts]
         jacobians = [_jacobian(part)[:, free] for part in parts]
-        self.mass = sum(j.T @ (i[:, None] * j) for i, j in zip(inertias, jacobians, strict=True))
+        self.mass = np.einsum("pki,pk,pkj->ij", jacobians, inertias, jacobians)
         # Euler's step is implicit in the damping.
         self._stepping = self.time_step * np.linalg.solve(
             self.mass + self.time_step * np.diag(self.damping), self.mass

@@ -1,6 +1,6 @@
 """One control step of the robot, with S loose objects and K pairs of parts, in N worlds."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,8 +27,8 @@ class Slots(NamedTuple):
 
 class Stepped(NamedTuple):
     robot: Motion
-    slots: Motion | None
-    met: Array | None  # [K, N] bool, at any time
+    slots: Any  # Their motion, or None where there are none.
+    met: Any  # [K, N] bool, at any time; or None
 
 
 def run(
@@ -41,7 +41,7 @@ def run(
 ) -> Stepped:
     """What `action` [2, N] leads to."""
 
-    def physics_step(index: Array, carry: tuple[Stepped, Array | None]) -> tuple:
+    def physics_step(index: Array, carry: tuple[Stepped, Any]) -> tuple:
         now, clock = carry
         held = slots._replace(motion=now.slots, clock=clock) if slots else None
         found = _accelerate(robot, friction, now.robot, action, pairs, held)

@@ -16,8 +16,8 @@ from fastc3po_envs.lite.lanes import concatenate, inner, stack, stored
 
 _MOST_ITERATIONS = 6
 _TOLERANCE = 0.05  # In m/s², on an edge that starts or stops pushing.
-_PYRAMID = np.float32([[1, 1, 0], [1, -1, 0], [1, 0, 1], [1, 0, -1], [1, 0, 0]])
-_EDGE_COUNTS = np.float32([1, 1, 1, 1, 6])
+_PYRAMID = np.array([[1, 1, 0], [1, -1, 0], [1, 0, 1], [1, 0, -1], [1, 0, 0]], np.float32)
+_EDGE_COUNTS = np.array([1, 1, 1, 1, 6], np.float32)
 # MuJoCo's default solref and solimp.
 _TIME, _LEAST_IMPEDANCE, _IMPEDANCE, _WIDTH = 0.02, 0.9, 0.95, 0.001
 
@@ -46,7 +46,7 @@ def solve(
 ) -> Array:
     """The acceleration [V, N] under `force` [V, N], with `mass` [V, V, N], from a first guess."""
     size, worlds = force.shape
-    pyramid = _PYRAMID * np.float32([1, friction, friction])
+    pyramid = _PYRAMID * np.array([1, friction, friction], np.float32)
     rows, stiffness = _rows(contacts, velocity, friction)
     smooth = concatenate([jnp.broadcast_to(mass, (size, size, worlds)), -force[:, None]], 1)
     inertia = stored(jnp.diagonal(mass).T)
@@ -91,13 +91,14 @@ def solve(
 
 def _rows(contacts: Sequence[Contacts], velocity: Array, friction: float) -> tuple[Array, Array]:
     """The Jacobian, with a last column for no acceleration, and the edges' stiffness [5, C, N]."""
-    distance, mass = (concatenate([each[i] for each in contacts]) for i in (0, 2))
+    distance = concatenate(each.distance for each in contacts)
+    mass = concatenate(each.mass for each in contacts)
     jacobian = concatenate([_filled(each, len(velocity)) for each in contacts], axis=1)
     touches, impedance = (distance < 0) & (mass > 0), stored(_impedance(distance))
     stiffness = mass * impedance / (2 * friction**2 * (1 + friction**2) * (1 - impedance))
     spring = impedance * distance / (_IMPEDANCE * _TIME) ** 2
     resting = inner(jacobian, velocity[None, None], 2) * (2 / (_IMPEDANCE * _TIME))
-    resting += spring * np.float32([1, 0, 0])[:, None, None]
+    resting += spring * np.array([1, 0, 0], np.float32)[:, None, None]
     rows = jnp.where(touches[:, None], concatenate([jacobian, resting[:, :, None]], axis=2), 0)
     return rows, stiffness * _EDGE_COUNTS[:, None, None]
 

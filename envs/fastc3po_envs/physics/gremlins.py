@@ -3,6 +3,8 @@
 A weld is always active, so MuJoCo's solver treats it exactly as an added inertia and a force.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -38,7 +40,7 @@ def wanted_acceleration(body: Motion, start: Array, time: Array) -> Array:
     return pull(error, body.velocity)
 
 
-def pull(error: Array, velocity: Array) -> Array:
+def pull(error: Any, velocity: Any) -> Any:
     """The acceleration that the weld asks of a coordinate which is `error` past its target."""
     return -_DAMPING * velocity - STIFFNESS * error
 

@@ -16,8 +16,6 @@ from fastc3po_envs.task import Task
 _POINT_GEAR = 0.3
 _POINT_FORCE_LIMIT = 0.05
 _CAR_TORQUE_LIMIT = 0.02
-# Rounding decides which of Car's feet first touch the floor. Most often in the reference, all do.
-_CAR_SINK = 1e-7
 
 
 def damping(task: Task) -> np.ndarray:
@@ -31,7 +29,7 @@ def at_rest(robot: str, pose: Array) -> Motion:
     """The robot at `pose` [3]: x, y, yaw."""
     if robot == "point":
         return Motion(pose, jnp.zeros(3), jnp.zeros(3))
-    chassis = [pose[:2], jnp.array([ROBOT_HEIGHT - _CAR_SINK]), yaw_quaternion(pose[2])]
+    chassis = [pose[:2], jnp.array([ROBOT_HEIGHT]), yaw_quaternion(pose[2])]
     position = jnp.concatenate([*chassis, jnp.array([0.0, 0, 1, 0, 0, 0])])
     return Motion(position, jnp.zeros(11), jnp.zeros(11))
 

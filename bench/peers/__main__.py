@@ -1,0 +1,76 @@
+"""Sets our engines beside CRAX, Safety-Gymnasium and a stock PPO, all on this CPU's cores."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import tyro
+
+from bench.report import RESULTS, in_new_process, save
+from bench.simulator import reference_speed, speed, start
+from fastc3po_envs import Task, load_task
+from fastc3po_envs.reference.client import reference_python
+from fastc3po_envs.task import GOALS
+
+_HERE = Path(__file__).parent
+_ROOT = _HERE.parents[1]
+_PYTHON = {peer: _ROOT / f".venv-{peer}" / "bin" / "python" for peer in ("crax", "ppo")}
+_CRAX_STEPS = 100
+
+
+def main(worlds: int = 256, out: Path = RESULTS) -> None:
+    """Time random actions on Point's three level-1 tasks, then the stock PPO's training.
+
+    Args:
+        worlds: for mjx, and for CRAX, which gets one process on each core.
+        out: the folder for the result file.
+    """
+    reference_python()
+    if not all(python.exists() for python in _PYTHON.values()):
+        raise SystemExit("The peers are not installed. Run `make peers`.")
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    cores = sorted(os.sched_getaffinity(0))
+    rows = []
+    for goal in GOALS:
+        task = load_task(f"Point{goal}1")
+        print(task.name, flush=True)
+        rows += [
+            {"task": task.name, "by": "mjx", **in_new_process(_ours, task, worlds)},
+            {"task": task.name, "by": "CRAX", **_crax(goal, worlds, cores)},
+            {
+                "task": task.name,
+                "by": "Safety-Gymnasium",
+                "per_s": reference_speed(task, len(cores)),
+            },
+        ]
+    task = load_task("PointButton2")
+    rows.append({"task": task.name, "by": "stock PPO", "per_s": _stock_ppo(task, len(cores))})
+    save("peers", "cpu", rows, out)
+
+
+def _ours(task: Task, count: int) -> dict[str, Any]:
+    worlds, seconds = start(task, "mjx", count)
+    return {"per_s": speed(worlds, task.episode_steps), "start_s": seconds}
+
+
+def _crax(goal: str, count: int, cores: list[int]) -> dict[str, Any]:
+    script = [_PYTHON["crax"], _HERE / "crax_worlds.py", goal, count // len(cores), _CRAX_STEPS]
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    processes: list[Any] = [subprocess.Popen([*map(str, script), str(c)], **pipes) for c in cores]
+    seconds = max(json.loads(process.stdout.readline()) for process in processes)
+    for process in processes:  # All are compiled, so they now run at the same time.
+        print(file=process.stdin, flush=True)
+    per_second = sum(json.loads(process.communicate()[0]) for process in processes)
+    return {"per_s": round(per_second), "start_s": round(seconds, 1)}
+
+
+def _stock_ppo(task: Task, processes: int) -> int:
+    command = [str(_PYTHON["ppo"]), str(_HERE / "stock_ppo.py"), task.name, str(processes)]
+    environment = os.environ | {"PYTHONPATH": str(_ROOT / "envs")}
+    return round(json.loads(subprocess.check_output(command, env=environment)))
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
