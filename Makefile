@@ -14,7 +14,7 @@ DEMO_RUN := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 CHECK_RUN := runs/gpu-check-$(shell date +%Y%m%d-%H%M%S)
 # What a machine with Torch, JAX and the usual scientific packages still lacks.
 WHEELS := mujoco-mjx mujoco-core trimesh gymnasium farama-notifications tyro docstring-parser \
-	typeguard tomli-w
+	typeguard tomli-w flatbuffers
 
 .PHONY: install demo lint test test-all bench peers reference parity wheels gpu-check
 
@@ -28,8 +28,8 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 demo: $(INSTALLED)
 	$(BIN)/fastc3po train PointGoal1 --engine lite --steps $(if $(HAS_GPU),10M,2M) --out $(DEMO_RUN)
-	$(BIN)/fastc3po eval $(DEMO_RUN) --episodes 256 --untrained
-	$(BIN)/fastc3po eval $(DEMO_RUN) --episodes 256
+	$(BIN)/fastc3po eval $(DEMO_RUN) --untrained
+	$(BIN)/fastc3po eval $(DEMO_RUN)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

@@ -20,7 +20,6 @@ from fastc3po.devices import resolve_device, wait_for
 from fastc3po.environment import Step
 from fastc3po.learning.learner import Learner
 from fastc3po.learning.trainer import Trainer
-from fastc3po.settings import DEFAULT_WORLDS
 from fastc3po.tasks import spaces_of
 from fastc3po_envs import Task, TaskError, load_task, make
 from fastc3po_envs.worlds import Worlds
@@ -40,7 +39,7 @@ def main(
         engine: the physics.
         device: where the worlds and the learner run.
         task: a name or a task file.
-        worlds: by default, the device's own number and 4,096.
+        worlds: by default, the usual number and 4,096.
         seconds: how long to train each shape, rounded up to whole iterations.
         out: the folder for the result file.
     """
@@ -49,7 +48,9 @@ def main(
     except (InputError, TaskError) as error:
         raise SystemExit(str(error)) from None
     rows = []
-    for count in worlds or sorted({DEFAULT_WORLDS[kind], 4096}):
+    for count in worlds or sorted(
+        {complete_settings(chosen, {"engine": engine}, kind).worlds, 4096}
+    ):
         print(f"{count} worlds", flush=True)
         with tempfile.TemporaryDirectory() as cache:
             # The first process finds these empty, and the second finds what the first compiled.

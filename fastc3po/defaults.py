@@ -12,6 +12,15 @@ from fastc3po.tasks import AnyTask
 # Thousands of whole episodes would make a run a handful of updates.
 _EPISODE_WORLDS = 32
 
+# Steps are cheap here, so the learner takes less from each, and more worlds fill the CPU's lanes.
+_LITE_ON_A_CPU = {
+    "worlds": 1024,
+    "hidden": (64, 64),
+    "epochs": 2,
+    "policy_lr": 2e-3,
+    "value_lr": 2e-3,
+}
+
 _OUTSIDE = {
     "engine": OUTSIDE_ENGINE,
     "outcome": "episode",  # where reward is constant until the end, all windows would tie
@@ -53,6 +62,8 @@ def complete_settings(
     """`given`, which is checked, over the preset, over the defaults. `device` is cpu or cuda."""
     algorithm = ALGORITHMS[given.get("algo", Settings.algo)]
     values: dict[str, Any] = {"risk": algorithm.default_risk, "worlds": DEFAULT_WORLDS[device]}
+    if (given.get("engine"), device) == ("lite", "cpu"):
+        values |= _LITE_ON_A_CPU
     if algorithm.constraint:
         values["penalty"] = 0.0
     if given.get("outcome") == "episode":

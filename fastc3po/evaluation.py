@@ -69,7 +69,7 @@ def batch_size(task: AnyTask, episodes: int, trained_worlds: int, device: torch.
         return task.fixed_worlds or min(episodes, trained_worlds)
     default = DEFAULT_WORLDS[device.type]
     enough = min(episodes, default)
-    affordable = max(2 * enough, default if device.type == "cuda" else 0)
+    affordable = max(2 * episodes, default if device.type == "cuda" else 0)
     return trained_worlds if enough <= trained_worlds <= affordable else enough
 
 

@@ -36,7 +36,9 @@ class Settings:
     preset: str = _setting(
         "default", choice(("default", "paper")), "Values to start from: default or paper."
     )
-    engine: str = _setting("mjx", _read_engine, "Physics engine.")
+    engine: str = _setting(
+        "mjx", _read_engine, "mjx, or the faster lite, which on a CPU has lighter defaults."
+    )
     algo: str = _setting("c3po", choice(tuple(ALGORITHMS)), f"One of {', '.join(ALGORITHMS)}.")
     risk: Profile = _setting(  # noqa: RUF009
         Wang(0.75),
@@ -75,7 +77,7 @@ class Settings:
         DEFAULT_WORLDS["cpu"],
         whole(1, 10**9),
         "Worlds that step together.",
-        "{cpu} on a CPU, {cuda} on a GPU".format(**DEFAULT_WORLDS),
+        "{cpu} on a CPU, or 1024 with lite; {cuda} on a GPU".format(**DEFAULT_WORLDS),
     )
     window: int = _setting(32, whole(1, 100_000), "Steps of each world in one iteration.")
     seed: int = _setting(0, read_seed, "Seed of the layouts, the networks and the actions.")

@@ -19,13 +19,17 @@ from fastc3po_envs.worlds import Worlds
 
 
 def main(
-    engine: str = "mjx", tasks: tuple[str, ...] = tuple(STANDARD_TASKS), out: Path = RESULTS
+    engine: str = "mjx",
+    tasks: tuple[str, ...] = tuple(STANDARD_TASKS),
+    skip: tuple[str, ...] = (),
+    out: Path = RESULTS,
 ) -> None:
     """Measure the physics rows of the parity table. The status is 1 if any does not hold.
 
     Args:
         engine: mjx or lite.
         tasks: short names, such as CarGoal2.
+        skip: kinds of scenario to leave out, such as random, whose recording takes longest.
         out: the folder for the result files.
     """
     tables: dict[str, list[checks.Row]] = {}
@@ -33,7 +37,7 @@ def main(
         print(task, flush=True)
         worlds = Worlds(make(task, engine), EPISODES)
         for name, scenario in scenarios().items():
-            if scenario.task == worlds.env.task:
+            if scenario.task == worlds.env.task and name.partition("/")[2] not in skip:
                 theirs = recorded(name, scenario)
                 paired = name.endswith("Button2/scripted")
                 stage = SameButtons(worlds, theirs) if paired else worlds

@@ -67,7 +67,7 @@ class Env:
 
     def __init__(self, task: Task, engine: Engine) -> None:
         self.task = task
-        self._engine = engine
+        self._engine, self.engine_name = engine, type(engine).__name__
         self.bytes_per_world, self.cpu_options = engine.bytes_per_world, engine.cpu_options
         if task.reward_function or task.cost_function:
             jax.eval_shape(self._try_own_functions, jax.random.PRNGKey(0))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -13,10 +13,13 @@ from jax import Array
 
 from fastc3po_envs.env import Env, State
 from fastc3po_envs.layout import read_layout
-from fastc3po_envs.runtime import configure_jax, jit_for
+from fastc3po_envs.programs import compile_for
+from fastc3po_envs.runtime import configure_jax
 from fastc3po_envs.transition import Transition
 
 _FEWEST_PER_CORE = 16
+
+Leaves = dict[str, Array]  # A state's arrays by their paths, such as ".episode.goal".
 
 
 class Worlds:
@@ -34,11 +37,8 @@ class Worlds:
         self._shards = max(1, min(cores, count // _FEWEST_PER_CORE))
         self._shard_size = -(-count // self._shards)
         self._threads = ThreadPoolExecutor(self._shards)
-        self._states: list[State] = []
-        self._jit = partial(jit_for, self.device, env.cpu_options)
-        self._reset = self._jit(jax.vmap(self._reset_one, (None, None, 0, 0)))
-        self._positions = self._jit(jax.vmap(env.positions))
-        self._step: Callable[..., tuple[State, Transition[Array]]] | None = None
+        self._states: list[Leaves] = []
+        self._programs: dict[tuple[str, Any], Any] = {}
 
     def reset(
         self,
@@ -58,8 +58,9 @@ class Worlds:
             given = jax.tree.map(lambda *each: np.stack(each), *checked)
         key = np.random.SeedSequence(seed).generate_state(2)
         inputs = self._split((np.arange(self.count, dtype=np.uint32) + first_world, given))
-        self._states = [self._reset(key, stagger, *shard) for shard in inputs]
-        return self._join([state.obs for state in self._states])
+        shared = jax.device_put((key, np.array(stagger)), self.device)
+        self._states = self._run(self._reset_one, [(*shared, *shard) for shard in inputs], shared=2)
+        return self._join([state[".obs"] for state in self._states])
 
     def step(
         self, actions: Array | np.ndarray, paused: np.ndarray | None = None
@@ -68,53 +69,65 @@ class Worlds:
 
         Worlds that are `paused` [N] stay as they are, and their rows of the result mean nothing.
         """
-        shards = self._split(actions)
-        if self._step is None:  # Compiled here, so that the threads do not each do it.
-            lowered = self._jit(jax.vmap(self._step_one)).lower(self._states[0], shards[0])
-            self._step = lowered.compile()
-        step = self._step
-        if self._shards == 1:
-            results = [step(self._states[0], shards[0])]
-        else:
-            arguments = zip(self._states, shards, strict=True)
-            results = list(self._threads.map(lambda a: jax.block_until_ready(step(*a)), arguments))
+        shards = list(zip(self._states, self._split(actions), strict=True))
+        results = self._run(self._step_one, shards)
         states = [state for state, _ in results]
         if paused is not None:
             states = list(map(_choose, self._split(paused), self._states, states))
         self._states = states
-        return self._join([transition for _, transition in results])
+        return Transition(*self._join([transition for _, transition in results]))
 
     def goals_met(self) -> Array:
         """Whether each world [N] met its goal in the last step."""
-        return self._join([state.goal_met for state in self._states])
+        return self._join([state[".goal_met"] for state in self._states])
 
     def positions(self) -> dict[str, Array]:
         """The centres [N, count, 3] of the bodies of each kind."""
-        return self._join([self._positions(state) for state in self._states])
+        return self._join(self._run(self._positions_of_one, [(state,) for state in self._states]))
 
     def snapshot(self) -> dict[str, np.ndarray]:
         """The whole state, as arrays [N, ...] that `restore` takes."""
-        leaves = jax.tree.leaves_with_path(self._join(self._states))
-        return {jax.tree_util.keystr(path): np.array(leaf) for path, leaf in leaves}
+        return {path: np.array(leaf) for path, leaf in self._join(self._states).items()}
 
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
-        form = (
-            self._states[0] if self._states else jax.eval_shape(self.env.reset, jax.random.key(0))
-        )
-        state = jax.tree.map_with_path(lambda path, _: snapshot[jax.tree_util.keystr(path)], form)
-        self._states = self._split(state)
+        self._states = self._split({path: snapshot[path] for path in _leaves(self._form)})
 
-    def _reset_one(self, key: Array, stagger: Array, world: Array, layout: Any) -> State:
+    def _run(self, of_one: Callable[..., Any], shards: list[tuple], shared: int = 0) -> list[Any]:
+        """`of_one` in every world. Its first `shared` arguments are the same in all."""
+        name = (of_one.__name__, jax.tree.structure(shards[0]))
+        if name not in self._programs:
+            axes = (None,) * shared + (0,) * (len(shards[0]) - shared)
+            self._programs[name] = compile_for(
+                self.env, self.device, jax.vmap(of_one, axes), *shards[0]
+            )
+        program = self._programs[name]
+        if self._shards == 1:
+            return [program(*shards[0])]
+        return list(self._threads.map(lambda shard: jax.block_until_ready(program(*shard)), shards))
+
+    @cached_property
+    def _form(self) -> State:
+        return jax.eval_shape(self.env.reset, jax.random.key(0))
+
+    def _state(self, leaves: Leaves) -> State:
+        return jax.tree.map_with_path(
+            lambda path, _: leaves[jax.tree_util.keystr(path)], self._form
+        )
+
+    def _reset_one(self, key: Array, stagger: Array, world: Array, layout: Any) -> Leaves:
         world_key, phase_key = jax.random.split(jax.random.fold_in(key, world))
         state = self.env.reset(world_key, layout)
         phase = jax.random.randint(phase_key, (), 0, self.env.task.episode_steps)
-        return state._replace(episode=state.episode._replace(step=phase * stagger))
+        return _leaves(state._replace(episode=state.episode._replace(step=phase * stagger)))
 
-    def _step_one(self, state: State, action: Array) -> tuple[State, Transition[Array]]:
-        state = self.env.step(state, action)
+    def _step_one(self, leaves: Leaves, action: Array) -> tuple[Leaves, tuple[Array, ...]]:
+        state = self.env.step(self._state(leaves), action)
         costs = jnp.array([state.costs[source] for source in self.env.task.cost_sources])
-        fields = {name: getattr(state, name) for name in Transition._fields}
-        return state, Transition(**fields | {"costs": costs})
+        fields = {name: getattr(state, name) for name in Transition._fields} | {"costs": costs}
+        return _leaves(state), tuple(fields.values())
+
+    def _positions_of_one(self, leaves: Leaves) -> dict[str, Array]:
+        return self.env.positions(self._state(leaves))
 
     def _split(self, tree: Any) -> list[Any]:
         """Arrays [N, ...] as one tree for each shard. Spare places repeat the first worlds."""
@@ -131,9 +144,13 @@ class Worlds:
         return jax.device_put(whole, self.device)
 
 
+def _leaves(state: State) -> Leaves:
+    return {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(state)}
+
+
 @jax.jit
 @jax.vmap
-def _choose(condition: Array, yes: State, no: State) -> State:
+def _choose(condition: Array, yes: Leaves, no: Leaves) -> Leaves:
     return jax.tree.map(partial(jnp.where, condition), yes, no)
 
 

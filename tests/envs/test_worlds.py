@@ -1,5 +1,7 @@
 """Resets, endings and saved state."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from fastc3po_envs import Objects, Task, make
 from fastc3po_envs import worlds as worlds_module
 from fastc3po_envs.compaction import when
+from fastc3po_envs.env import Env
 from fastc3po_envs.worlds import Worlds
 from tests.envs.worlds import COUNT, parked, run, worlds_of
 
@@ -90,6 +93,23 @@ def test_replaying_from_a_saved_state_gives_the_same_steps(engine):
     assert first.cost.any() and first.truncated.any()
     worlds.restore(saved)
     assert_same(run(worlds, [1, -0.2], 200), first)
+
+
+def test_a_kept_trace_serves_only_its_own_task(monkeypatch):
+    first = worlds_of(BRIEF).reset(0)
+    monkeypatch.setattr(Env, "reset", lambda *_: pytest.fail("traced again"))
+    assert_same(Worlds(make(BRIEF), COUNT).reset(0), first)
+    for changed in ({"arena": 2.125}, {"reward_function": lambda events: 0}):
+        with pytest.raises(pytest.fail.Exception, match="traced again"):
+            Worlds(make(dataclasses.replace(BRIEF, **changed)), COUNT).reset(0)
+
+
+def test_a_step_can_be_traced_for_a_gpu(engine, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    env = make("CarGoal0", engine)
+    state = jax.eval_shape(jax.vmap(env.reset), jax.random.split(jax.random.key(0), 128))
+    export = jax.export.export(jax.jit(jax.vmap(env.step)), platforms=["cuda"])
+    assert "stablehlo.while" in export(state, np.zeros((128, 2), np.float32)).mlir_module()
 
 
 def test_the_pure_step_scans_and_compiles_once(engine):
