@@ -19,7 +19,6 @@ from fastc3po_envs.reference import ReferenceWorlds
 
 _WORLDS = {"mjx": 256, "lite": 4096}
 _GPU_WORLDS = 4096
-_SCRIPTED_STEPS = 300
 
 
 def main(
@@ -27,6 +26,7 @@ def main(
     device: Literal["cpu", "cuda"] = "cpu",
     tasks: tuple[str, ...] = tuple(LEVEL_2),
     worlds: int | None = None,
+    scripted_steps: int = 300,
     out: Path = RESULTS,
 ) -> None:
     """Time a whole episode of random actions, with its reset, and a policy that hits things.
@@ -36,6 +36,7 @@ def main(
         device: where the worlds run.
         tasks: short names.
         worlds: by default, 4,096, or 256 for mjx on a CPU.
+        scripted_steps: of the policy that hits things, or 0 to leave it out.
         out: the folder for the result file.
     """
     rows = []
@@ -47,7 +48,7 @@ def main(
                 load_task(name),
                 worlds or (_WORLDS[engine] if device == "cpu" else _GPU_WORLDS),
             )
-            cold = in_new_process(_measure, task, engine, count)
+            cold = in_new_process(_measure, task, engine, count, scripted_steps)
             warm = in_new_process(_start_time, task, engine, count)
             rows.append({"task": name, "worlds": count, **cold, "warm_start_s": warm})
             rows[-1]["reference_per_s"] = reference_speed(task, 1)
@@ -92,14 +93,12 @@ def _start_time(task: Task, engine: str, count: int) -> float:
     return start(task, engine, count)[1]
 
 
-def _measure(task: Task, engine: str, count: int) -> dict[str, Any]:
+def _measure(task: Task, engine: str, count: int, scripted_steps: int) -> dict[str, Any]:
     worlds, cold = start(task, engine, count)
-    return {
-        "random_per_s": speed(worlds, task.episode_steps),
-        "scripted_per_s": speed(worlds, _SCRIPTED_STEPS, partial(scripted, task)),
-        "cold_start_s": cold,
-        "peak_mb": peak_memory_mb(),
-    }
+    speeds = {"random_per_s": speed(worlds, task.episode_steps)}
+    if scripted_steps:
+        speeds["scripted_per_s"] = speed(worlds, scripted_steps, partial(scripted, task))
+    return speeds | {"cold_start_s": cold, "peak_mb": peak_memory_mb()}
 
 
 if __name__ == "__main__":

@@ -26,7 +26,8 @@ class Worlds:
     """`count` worlds of `env`.
 
     XLA runs one program's many small operations on about one core. So on a CPU the worlds are
-    split into equal shards, one to a thread, which all run the same compiled step.
+    split into equal shards, one to a thread, which all run the same compiled step. Their
+    results are joined as NumPy arrays.
     """
 
     def __init__(self, env: Env, count: int, device: Any = None) -> None:
@@ -140,8 +141,7 @@ class Worlds:
     def _join(self, shards: list[Any]) -> Any:
         if self._shards == 1:
             return shards[0]
-        whole = jax.tree.map(lambda *parts: np.concatenate(parts)[: self.count], *shards)
-        return jax.device_put(whole, self.device)
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: self.count], *shards)
 
 
 def _leaves(state: State) -> Leaves:
