@@ -4,6 +4,7 @@ Point has x, y and yaw. Car has three linear and three angular velocities, its w
 caster's three. Arrays are [..., N], or those of one world.
 """
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import jax.numpy as jnp
@@ -36,7 +37,7 @@ from fastc3po_envs.task import Task
 LINKS = ("chassis", "left", "right", "caster")
 
 
-class Robot:
+class Robot(ABC):
     """What Point and Car share."""
 
     def __init__(self, task: Task, free: list[int]) -> None:
@@ -61,28 +62,29 @@ class Robot:
             centre = np.average([jacobians[index][:3] for index in own], axis=0, weights=weights)
             self.compliance[link] = np.trace(centre @ np.linalg.solve(self.mass, centre.T)) / 3
 
+    @abstractmethod
     def at_rest(self, pose: Array) -> Motion:
         """At `pose` [3]: x, y, yaw."""
-        raise NotImplementedError
 
+    @abstractmethod
     def frame(self, position: Array) -> Frame:
-        raise NotImplementedError
+        """Of the chassis."""
 
+    @abstractmethod
     def rates(self, velocity: Array) -> tuple[Vector, Vector]:
         """The chassis's linear and angular parts of a velocity or an acceleration [V, ...]."""
-        raise NotImplementedError
 
+    @abstractmethod
     def forces(self, motion: Motion, action: Array) -> Array:
         """All [V, N] but those of contacts, under `action` [2, N]."""
-        raise NotImplementedError
 
+    @abstractmethod
     def row(self, point: Vector, direction: Vector, link: Any) -> list[Array]:
         """How fast each velocity moves `point`, on one of `LINKS`, along `direction`. All local."""
-        raise NotImplementedError
 
+    @abstractmethod
     def integrate(self, motion: Motion) -> Motion:
         """One physics step on, at its acceleration."""
-        raise NotImplementedError
 
     def sensors(self, motion: Motion) -> list[Array]:
         """The start of the observation."""
