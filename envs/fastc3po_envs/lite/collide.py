@@ -11,6 +11,8 @@ from jax import Array
 from fastc3po_envs.lite.frames import Frame, Vector
 from fastc3po_envs.lite.lanes import choose, stored
 
+_UPRIGHT = 0.05  # Within this many radians, a side meets a column between its two ends.
+
 
 class Block(NamedTuple):
     """A box swept by a ball. All arrays broadcast together."""
@@ -103,8 +105,13 @@ def collide(a: Block, b: Block, is_column: Array, boxes: Array) -> Touch:
 
 
 def _level_with(a: Block, b: Block, is_column: Array) -> Block:
-    """A column is a ball at the height of whatever meets it."""
-    origin = b.frame.origin._replace(z=jnp.where(is_column, a.frame.origin.z, b.frame.origin.z))
+    """A column is a ball, at the height at which `a` leans nearest to it."""
+    way = a.frame.to_local(b.frame.origin.minus(a.frame.origin)._replace(z=0.0).unit())
+    nearest = (
+        half * jnp.clip(each / _UPRIGHT, -1, 1) for half, each in zip(a.half, way, strict=True)
+    )
+    height = a.frame.moved(Vector(*nearest)).origin.z
+    origin = b.frame.origin._replace(z=jnp.where(is_column, height, b.frame.origin.z))
     return b._replace(frame=b.frame._replace(origin=origin))
 
 
