@@ -1,15 +1,17 @@
 """Which device to use, what it can hold, and how Torch shares a CPU with the simulator."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 import torch
+from torch import Tensor
 
 from fastc3po.errors import InputError
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_CACHED_ROWS = 2048
 
 
 def resolve_device(name: str) -> torch.device:
@@ -54,6 +56,11 @@ def wait_for(device: torch.device) -> None:
     """Let queued work finish, so that a clock reading means something."""
     if device.type == "cuda":
         torch.cuda.current_stream(device).synchronize()
+
+
+def cached_blocks(rows: Tensor) -> Sequence[Tensor]:
+    """`rows` [B, ...] in pieces that stay in a CPU's cache. A GPU takes them whole."""
+    return rows.split(_CACHED_ROWS) if rows.is_cpu else [rows]
 
 
 @contextmanager

@@ -7,9 +7,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from fastc3po.devices import cached_blocks
 from fastc3po.distributions import Categorical, Gaussian
-
-_CACHED_ROWS = 2048  # A whole batch's activations would not stay in a CPU's cache.
 
 
 class GaussianActor(nn.Module):
@@ -67,9 +66,8 @@ class _Layers(nn.Sequential):
     def forward(self, obs: Tensor) -> Tensor:
         """[..., D] to [..., outputs]."""
         rows = obs.reshape(-1, obs.shape[-1])
-        in_blocks = rows.is_cpu and not torch.is_grad_enabled()
         results = []
-        for block in rows.split(_CACHED_ROWS) if in_blocks else [rows]:
+        for block in [rows] if torch.is_grad_enabled() else cached_blocks(rows):
             for layer in self:
                 block = block.tanh_() if isinstance(layer, nn.Tanh) else layer(block)
             results.append(block)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from fastc3po.devices import cached_blocks
 from fastc3po.team import ALONE, Team
 
 LIMIT = 5.0  # a normalised observation lies in [-LIMIT, LIMIT]
@@ -31,10 +32,11 @@ class Normaliser(nn.Module):
 
     def absorb(self, obs: Tensor, team: Team = ALONE) -> None:
         """Add every member's `obs` [B, D] to the statistics."""
-        rows = obs.double()
-        count = team.add(torch.full_like(self.count, len(rows)))
-        mean = team.add(rows.sum(0)) / count
-        variance = team.add((rows - mean).square_().sum(0)) / count
+        blocks, zero = cached_blocks(obs), torch.zeros_like(self.mean)
+        count = team.add(torch.full_like(self.count, len(obs)))
+        mean = team.add(sum((rows.double().sum(0) for rows in blocks), zero)) / count
+        squares = ((rows.double() - mean).square_().sum(0) for rows in blocks)
+        variance = team.add(sum(squares, zero)) / count
         self.count += count
         share = count / self.count
         gap = mean - self.mean

@@ -14,6 +14,7 @@ class Descent:
 
     def __init__(self, network: nn.Module, max_grad_norm: float) -> None:
         self._parameters = list(network.parameters())
+        self._sizes = [parameter.numel() for parameter in self._parameters]
         self._adam = torch.optim.Adam(self._parameters, fused=True)
         self._max_grad_norm = max_grad_norm
 
@@ -33,13 +34,10 @@ class Descent:
         for indices, size in rows.shuffle(minibatches, generator):
             mean = losses(indices).sum() / size
             gradients = torch.autograd.grad(mean, self._parameters)
-            if rows.team.size > 1:
-                total = rows.team.add(torch.cat([each.flatten() for each in gradients]))
-                gradients = total.split([each.numel() for each in gradients])
-            for parameter, gradient in zip(self._parameters, gradients, strict=True):
-                # Fused Adam reads a gradient in its parameter's memory order.
-                parameter.grad = gradient.contiguous().view_as(parameter)
-            nn.utils.clip_grad_norm_(self._parameters, self._max_grad_norm)
+            whole = rows.team.add(torch.cat([each.flatten() for each in gradients]))
+            whole *= (self._max_grad_norm / (whole.norm() + 1e-6)).clamp_(max=1)
+            for parameter, piece in zip(self._parameters, whole.split(self._sizes), strict=True):
+                parameter.grad = piece.view_as(parameter)
             self._adam.step()
             means.append(mean.detach())
         return rows.team.add(torch.stack(means).mean())

@@ -12,7 +12,10 @@ class NonFiniteError(ArithmeticError):
 
 def require_finite(stages: dict[str, Tensor], team: Team, advice: str) -> None:
     """Blame the first of `stages` that is not finite in some process. Reads the device once."""
-    broken = torch.stack([~tensor.isfinite().all() for tensor in stages.values()])
+    # A NaN or an infinity shows in the two ends, which are much quicker to find.
+    broken = torch.stack(
+        [~torch.stack(each.aminmax()).isfinite().all() for each in stages.values()]
+    )
     for name, count in zip(stages, team.add(broken.int()).tolist(), strict=True):
         if count:
             raise NonFiniteError(f"{name}. {advice}")
