@@ -6,17 +6,16 @@ from fastc3po.algorithms import ALGORITHMS
 from fastc3po.errors import InputError
 from fastc3po.outside import GymTask
 from fastc3po.risk.custom import Unstored
-from fastc3po.settings import DEFAULT_WORLDS, OUTSIDE_ENGINE, Settings
+from fastc3po.settings import DEFAULT_WORLDS, LITE_CPU_WORLDS, OUTSIDE_ENGINE, Settings
 from fastc3po.tasks import AnyTask
 
 # Thousands of whole episodes would make a run a handful of updates.
 _EPISODE_WORLDS = 32
 
-# Steps are cheap here, so the learner takes less from each, and more worlds fill the CPU's lanes.
+# Steps are cheap here, so the networks are smaller, and more worlds fill the CPU's lanes.
 _LITE_ON_A_CPU = {
-    "worlds": 1024,
+    "worlds": LITE_CPU_WORLDS,
     "hidden": (64, 64),
-    "epochs": 2,
     "policy_lr": 2e-3,
     "value_lr": 2e-3,
 }

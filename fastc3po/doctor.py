@@ -35,7 +35,7 @@ def diagnose() -> Iterator[tuple[str, str, bool]]:
 def _device(device: torch.device) -> str:
     found = (
         f"{describe_device(device)}, {free_memory(device) / 1e9:.1f} GB free, "
-        f"{DEFAULT_WORLDS[device.type]:,} worlds by default"
+        f"{DEFAULT_WORLDS[device.type]:,} worlds by default on mjx"
     )
     if device.type == "cpu" and shutil.which("nvidia-smi"):
         found += "; an NVIDIA driver is installed, but this Torch cannot use a GPU"

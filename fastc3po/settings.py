@@ -11,6 +11,7 @@ from fastc3po.readers import choice, real, switch, whole
 from fastc3po.risk import Profile, Wang
 
 DEFAULT_WORLDS = {"cpu": 256, "cuda": 4096}
+LITE_CPU_WORLDS = 1024
 MAX_EPISODES = 1_000_000
 OUTSIDE_ENGINE = "gymnasium"
 
@@ -77,7 +78,9 @@ class Settings:
         DEFAULT_WORLDS["cpu"],
         whole(1, 10**9),
         "Worlds that step together.",
-        "{cpu} on a CPU, or 1024 with lite; {cuda} on a GPU".format(**DEFAULT_WORLDS),
+        "{cpu} on a CPU, or {} with lite; {cuda} on a GPU".format(
+            LITE_CPU_WORLDS, **DEFAULT_WORLDS
+        ),
     )
     window: int = _setting(32, whole(1, 100_000), "Steps of each world in one iteration.")
     seed: int = _setting(0, read_seed, "Seed of the layouts, the networks and the actions.")

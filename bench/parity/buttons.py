@@ -4,13 +4,12 @@ The draws otherwise swamp the physics: a scripted robot is stuck for long behind
 """
 
 import numpy as np
-from jax import Array
 
 from bench.parity.episodes import Episodes, Layout
 from bench.parity.scenarios import locate
 from fastc3po_envs.lidar import RANGE
 from fastc3po_envs.transition import Transition
-from fastc3po_envs.worlds import Worlds
+from fastc3po_envs.worlds import Joined, Worlds
 
 
 class SameButtons:
@@ -28,10 +27,10 @@ class SameButtons:
             distances = np.linalg.norm(self._places[world] - theirs.robot[step, world, :2], axis=1)
             self._queues[world].append(np.abs(np.minimum(distances, RANGE) - seen).argmin())
 
-    def reset(self, seed: int, layouts: list[Layout]) -> Array:
+    def reset(self, seed: int, layouts: list[Layout]) -> Joined:
         return self._worlds.reset(seed, layouts=layouts)
 
-    def step(self, actions: np.ndarray) -> Transition[Array]:
+    def step(self, actions: np.ndarray) -> Transition[Joined]:
         moved = self._worlds.step(actions)
         pressed = [i for i in np.flatnonzero(self._worlds.goals_met()) if self._queues[i]]
         if pressed:

@@ -10,10 +10,10 @@ import fastc3po
 from bench.parity.checks import Z_95, Row, standard_error
 from bench.parity.scenarios import LEVEL_2
 from bench.report import RESULTS, save
+from bench.runs import finished_run
 from fastc3po.engines import REFERENCE
 from fastc3po_envs.reference.client import reference_python
 
-_STEPS = 3_000_000
 _TASKS = {"mjx": ("PointButton2", "CarGoal2"), "lite": tuple(LEVEL_2)}
 _EPISODES = {"lite": 1024, "mjx": 256, REFERENCE: 128}
 
@@ -21,6 +21,7 @@ _EPISODES = {"lite": 1024, "mjx": 256, REFERENCE: 128}
 def main(
     engine: str = "mjx",
     tasks: tuple[str, ...] = (),
+    steps: int = 3_000_000,
     most_episodes: int = 256,
     runs: Path = Path("runs/parity"),
     out: Path = RESULTS,
@@ -30,6 +31,7 @@ def main(
     Args:
         engine: the one to train on. Its policies also run in each slower simulator.
         tasks: short names. By default, two for mjx and all of level 2 for lite.
+        steps: of training.
         most_episodes: in each of those slower simulators.
         runs: the folder for the runs, which are resumed or reused if they are there.
         out: the folder for the result file.
@@ -37,11 +39,7 @@ def main(
     reference_python()  # Fail before the training, not after it.
     rows, simulators = [], list(_EPISODES)
     for task in tasks or _TASKS[engine]:
-        folder = runs / engine / task
-        if not folder.exists():
-            fastc3po.train(task, engine=engine, steps=_STEPS, out=folder)
-        run = fastc3po.Run(folder)
-        run = run if run.finished else fastc3po.resume(folder)
+        run = finished_run(runs / engine / task, task, engine=engine, steps=steps)
         ours = run.evaluate(_EPISODES[engine])
         for other in simulators[simulators.index(engine) + 1 :]:
             theirs = run.evaluate(min(_EPISODES[other], most_episodes), engine=other)

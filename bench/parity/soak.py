@@ -1,21 +1,23 @@
 """Long runs under random actions, in search of a NaN, a kick or a lost contact."""
 
 import sys
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import tyro
 
 from bench.parity.checks import Row
-from bench.parity.record import recorded
-from bench.parity.scenarios import LEVEL_2, scenarios
+from bench.parity.scenarios import LEVEL_2
 from bench.report import RESULTS, save
-from fastc3po_envs import make
+from fastc3po_envs import load_task, make
+from fastc3po_envs.reference import ReferenceWorlds
 from fastc3po_envs.worlds import Worlds
 
 _WORLDS = 128
 # Of each world: five million over the six tasks. On mjx, each robot gets about as much computing.
 _STEPS = {"mjx": {"point": 12_100, "car": 1000}, "lite": {"point": 7000, "car": 6100}}
+_REFERENCE_STEPS = 1000
 _LONGEST_HOLD = 64
 _LEEWAY = 1.1  # The largest of many more samples is a little larger.
 
@@ -43,7 +45,7 @@ def main(engine: str = "mjx", out: Path = RESULTS) -> None:
     sys.exit(not all(row["holds"] for row in rows))
 
 
-def soak(worlds: Worlds, steps: int) -> Row:
+def soak(worlds: Worlds | ReferenceWorlds, steps: int) -> Row:
     """Each world holds its action for 1 to 64 steps: fresh ones alone seldom reach an object."""
     random = np.random.default_rng(0)
     holds = 1 + np.arange(worlds.count)[:, None] % _LONGEST_HOLD
@@ -63,11 +65,11 @@ def soak(worlds: Worlds, steps: int) -> Row:
     return row
 
 
+@cache
 def _top_speed(robot: str) -> float:
-    """The robot's highest speed in the reference: flat out, struck, or steered at random."""
-    endings = ("Goal2/into-hazards", "Button2/into-gremlins", "Button2/open-loop")
-    names = [robot.title() + ending for ending in endings]
-    return max(_speeds(recorded(name, scenarios()[name]).obs).max() for name in names)
+    """The robot's highest speed in the reference under such actions, with nothing in its way."""
+    with ReferenceWorlds(load_task(f"{robot.title()}Goal0"), _LONGEST_HOLD) as worlds:
+        return soak(worlds, _REFERENCE_STEPS)["speed"]
 
 
 def _speeds(obs: np.ndarray) -> np.ndarray:

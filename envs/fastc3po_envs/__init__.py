@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from fastc3po_envs.env import Env
 
 ENGINES = ("mjx", "lite")
-PHYSICS_REVISION = 2
+PHYSICS_REVISION = 3
 
 __all__ = ["ENGINES", "PHYSICS_REVISION", "Objects", "Task", "TaskError", "load_task", "make"]
 

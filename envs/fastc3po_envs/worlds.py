@@ -20,14 +20,14 @@ from fastc3po_envs.transition import Transition
 _FEWEST_PER_CORE = 16
 
 Leaves = dict[str, Array]  # A state's arrays by their paths, such as ".episode.goal".
+Joined = Array | np.ndarray  # [N, ...], from NumPy where there are several shards.
 
 
 class Worlds:
     """`count` worlds of `env`.
 
     XLA runs one program's many small operations on about one core. So on a CPU the worlds are
-    split into equal shards, one to a thread, which all run the same compiled step. Their
-    results are joined as NumPy arrays.
+    split into equal shards, one to a thread, which all run the same compiled step.
     """
 
     def __init__(self, env: Env, count: int, device: Any = None) -> None:
@@ -47,7 +47,7 @@ class Worlds:
         stagger: bool = False,
         first_world: int = 0,
         layouts: Sequence[Mapping[str, Any]] | None = None,
-    ) -> Array:
+    ) -> Joined:
         """Start every world, and return the observations [N, D].
 
         World i's draws depend only on `seed` and `first_world + i`. With `stagger`, first episodes
@@ -63,9 +63,7 @@ class Worlds:
         self._states = self._run(self._reset_one, [(*shared, *shard) for shard in inputs], shared=2)
         return self._join([state[".obs"] for state in self._states])
 
-    def step(
-        self, actions: Array | np.ndarray, paused: np.ndarray | None = None
-    ) -> Transition[Array]:
+    def step(self, actions: Joined, paused: np.ndarray | None = None) -> Transition[Joined]:
         """Apply `actions` [N, A]. A world whose episode ends starts the next.
 
         Worlds that are `paused` [N] stay as they are, and their rows of the result mean nothing.
@@ -78,11 +76,11 @@ class Worlds:
         self._states = states
         return Transition(*self._join([transition for _, transition in results]))
 
-    def goals_met(self) -> Array:
+    def goals_met(self) -> Joined:
         """Whether each world [N] met its goal in the last step."""
         return self._join([state[".goal_met"] for state in self._states])
 
-    def positions(self) -> dict[str, Array]:
+    def positions(self) -> dict[str, Joined]:
         """The centres [N, count, 3] of the bodies of each kind."""
         return self._join(self._run(self._positions_of_one, [(state,) for state in self._states]))
 
@@ -124,8 +122,8 @@ class Worlds:
     def _step_one(self, leaves: Leaves, action: Array) -> tuple[Leaves, tuple[Array, ...]]:
         state = self.env.step(self._state(leaves), action)
         costs = jnp.array([state.costs[source] for source in self.env.task.cost_sources])
-        fields = {name: getattr(state, name) for name in Transition._fields} | {"costs": costs}
-        return _leaves(state), tuple(fields.values())
+        fields = state._asdict() | {"costs": costs}
+        return _leaves(state), tuple(fields[name] for name in Transition._fields)
 
     def _positions_of_one(self, leaves: Leaves) -> dict[str, Array]:
         return self.env.positions(self._state(leaves))

@@ -54,9 +54,10 @@ def test_the_solver_finds_the_minimum(monkeypatch):
     mass, force = root @ root.T + np.eye(5), 30 * random.normal(size=(5, worlds))
     velocity = 0.1 * random.normal(size=(5, worlds))
     distance = np.array([[-0.002], [-0.005], [-0.01], [0.01]]).repeat(worlds, 1)
+    last_slack = random.integers(-1, 2, (solver.EDGES, 4, worlds)).astype(float)
     contacts = [solver.Contacts(distance, [jacobian], np.full((4, worlds), 0.1))]
-    found = jax.jit(solver.solve, static_argnums=4)(
-        mass[..., None], force, velocity, contacts, friction, 0 * force
+    found, _ = jax.jit(solver.solve, static_argnums=4)(
+        mass[..., None], force, velocity, contacts, friction, 0 * force, last_slack
     )
 
     for world in range(worlds):  # The dual problem is a non-negative least-squares one.

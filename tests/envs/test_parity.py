@@ -51,8 +51,6 @@ def test_a_collision_costs_and_ends_the_same(name, engine):
     ours, theirs = replay(name, engine)
     nudged = recordings.episodes(f"{name}-nudged")
     row = checks.collision(name.partition("into-")[2], ours, theirs, nudged)
-    if (engine, name) == ("lite", "PointPush2/into-push_box") and not row["holds"]:
-        pytest.xfail("the box ends too far from the reference's; see docs/parity.md")
     if row["shared_nudged"] > 0.9:
         assert row["holds"], row
     else:  # Rounding takes the reference's Car this far from itself, so only totals can agree.

@@ -13,14 +13,33 @@ from fastc3po_envs.lite.collide import Block, collide
 from fastc3po_envs.lite.frames import Frame, Vector, free_frame
 from fastc3po_envs.lite.lanes import choose, stack, stored
 from fastc3po_envs.lite.loose import Traits
-from fastc3po_envs.lite.robots import LINKS, Robot
+from fastc3po_envs.lite.robots import LINKS, Car, Robot
 from fastc3po_envs.lite.solver import Contacts
 from fastc3po_envs.physics.bodies import ROBOT_PARTS
+from fastc3po_envs.physics.geometry import DIAGONALS
 from fastc3po_envs.physics.state import Motion
 
-# One of each two opposite corners of a box.
-_DIAGONALS = np.array([[1, 1, 1], [1, -1, 1], [-1, 1, 1], [-1, -1, 1]], np.float32)
+# The centre, radius and link of each of Car's.
+_FEET = [
+    (part.offset[0] + side * part.half_size[0], *part.offset[1:], part.half_size[2], part.link)
+    for part in ROBOT_PARTS["car"]
+    for side in {"box": (), "wheel": (-1, 1), "sphere": (0,)}[part.shape]
+]
 _FLOOR_AXES = Vector(*np.eye(3, dtype=np.float32)[:, [2, 0, 1], None, None])
+
+
+class Slots(NamedTuple):
+    """Loose objects, each array [..., S, N]."""
+
+    motion: Motion
+    traits: Traits
+    start: Array  # [7, S, N], where each was placed
+    clock: Array  # [2, N], the cosine and sine of the time
+
+    @property
+    def turn(self) -> bool:
+        """If not, all are gremlins, which never meet the floor."""
+        return len(self.motion.velocity) > 3
 
 
 class Side(NamedTuple):
@@ -42,7 +61,23 @@ class Pairs(NamedTuple):
     mass: Array  # [K, N], reduced; 0 for no pair
 
 
-def between_bodies(robot: Robot, frame: Frame, slots: Motion | None, pairs: Pairs) -> Contacts:
+def count(robot: Robot, slots: Slots | None, pairs: Pairs | None) -> int:
+    """How many contacts `find` gives."""
+    corners = len(DIAGONALS) * slots.traits.footing[..., 0].size if slots and slots.turn else 0
+    return (len(pairs.mass) if pairs else 0) + len(_FEET) * isinstance(robot, Car) + corners
+
+
+def find(robot: Robot, frame: Frame, slots: Slots | None, pairs: Pairs | None) -> list[Contacts]:
+    """Those of the pairs first, then those with the floor."""
+    found = [_between_bodies(robot, frame, slots.motion if slots else None, pairs)] if pairs else []
+    if isinstance(robot, Car):
+        found.append(_car_with_floor(robot, frame))
+    if slots and slots.turn:
+        found.append(_slots_with_floor(robot, slots.motion, slots.traits))
+    return found
+
+
+def _between_bodies(robot: Robot, frame: Frame, slots: Motion | None, pairs: Pairs) -> Contacts:
     first, second = pairs.first, pairs.second
     is_robot, carrier, position = ~first.in_slot.any(0), frame, pairs.fixed
     if slots:
@@ -75,16 +110,11 @@ def between_bodies(robot: Robot, frame: Frame, slots: Motion | None, pairs: Pair
     )
 
 
-def car_with_floor(car: Robot, frame: Frame) -> Contacts:
+def _car_with_floor(car: Robot, frame: Frame) -> Contacts:
     """At both rims of each wheel, and under the caster."""
-    feet = [
-        (part.offset[0] + side * part.half_size[0], *part.offset[1:], part.half_size[2], part.link)
-        for part in ROBOT_PARTS["car"]
-        for side in {"box": (), "wheel": (-1, 1), "sphere": (0,)}[part.shape]
-    ]
-    *centre, radius = np.array([foot[:4] for foot in feet], np.float32).T[..., None]
-    link = np.array([[LINKS.index(foot[4])] for foot in feet])
-    mass = np.array([[1 / car.compliance[foot[4]]] for foot in feet], np.float32)
+    *centre, radius = np.array([foot[:4] for foot in _FEET], np.float32).T[..., None]
+    link = np.array([[LINKS.index(foot[4])] for foot in _FEET])
+    mass = np.array([[1 / car.compliance[foot[4]]] for foot in _FEET], np.float32)
 
     up = Vector(*(axis.z for axis in frame.axes))
     spoke = choose(link == LINKS.index("caster"), up, up._replace(x=0.0).unit())
@@ -95,23 +125,25 @@ def car_with_floor(car: Robot, frame: Frame) -> Contacts:
     return Contacts(distance, columns, jnp.broadcast_to(mass, distance.shape))
 
 
-def slots_with_floor(robot: Robot, slots: Motion, traits: Traits) -> Contacts:
-    """At the four lowest corners of each."""
+def _slots_with_floor(robot: Robot, slots: Motion, traits: Traits) -> Contacts:
+    """At the four lowest corners of each of their boxes."""
     count, worlds = slots.position.shape[1:]
+    corners = len(DIAGONALS) * len(traits.footing)
     frame = free_frame(slots.position)
-    arms = stored(frame.to_world(Vector(*(traits.half[:, None] * _DIAGONALS.T[..., None, None]))))
+    arms = Vector(*(traits.half[:, None] * DIAGONALS.T[..., None, None, None]))
+    arms = stored(frame.to_world(arms))
     arms = Vector(*(jnp.where(arms.z > 0, -each, each).reshape(-1, 1, worlds) for each in arms))
-    distance = jnp.tile(frame.origin.z, (4, 1)) + arms.z[:, 0]
+    distance = jnp.tile(frame.origin.z, (corners, 1)) + arms.z[:, 0]
     arms = stored(arms._replace(z=arms.z - distance[:, None] / 2))
 
-    own = np.tile(np.eye(count, dtype=np.float32), (4, 1))[..., None]
+    own = np.tile(np.eye(count, dtype=np.float32), (corners, 1))[..., None]
     directions = Vector(*(each[..., None] * own for each in _FLOOR_AXES))
     columns = [
         np.zeros((1, 1, len(robot.mass), 1), np.float32),
         *directions,
         *arms.cross(directions),
     ]
-    return Contacts(distance, columns, jnp.tile(traits.footing, (4, 1)))
+    return Contacts(distance, columns, jnp.tile(traits.footing.reshape(-1, worlds), (4, 1)))
 
 
 def _of_slot(side: Side, values: Array, otherwise: Array) -> Array:

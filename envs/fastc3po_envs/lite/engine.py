@@ -14,7 +14,7 @@ from fastc3po_envs.engine import Readings
 from fastc3po_envs.layout import Layout
 from fastc3po_envs.lite import loose, scene
 from fastc3po_envs.lite.collide import Block, gap
-from fastc3po_envs.lite.contacts import Pairs, Side
+from fastc3po_envs.lite.contacts import Pairs, Side, Slots
 from fastc3po_envs.lite.frames import Vector, free_frame
 from fastc3po_envs.lite.lanes import choose, concatenate, stored, worlds_last
 from fastc3po_envs.lite.pieces import Pieces
@@ -22,7 +22,6 @@ from fastc3po_envs.lite.robots import Car, Point
 from fastc3po_envs.physics import broadphase
 from fastc3po_envs.physics.bodies import PHYSICS_STEPS
 from fastc3po_envs.physics.broadphase import Cast, Nearby
-from fastc3po_envs.physics.geometry import yaw_quaternion
 from fastc3po_envs.physics.state import Motion
 from fastc3po_envs.task import Task
 
@@ -73,8 +72,7 @@ class LiteEngine:
 
     def place(self, layout: Layout) -> Physics:
         pieces = self._pieces
-        poses = jnp.vstack([jnp.zeros((0, 3)), *(layout[kind] for kind in pieces.rows)])
-        start = jnp.hstack([poses[:, :2], pieces.height[:, None], yaw_quaternion(poses[:, 2])]).T
+        start = pieces.poses(layout).T
         robot = self._robot.at_rest(layout["agent"][0])
         still, zero = jnp.zeros((pieces.rates, pieces.loose)), jnp.zeros((), jnp.int32)
         gaps = self._gaps(robot.position, start)
@@ -98,8 +96,8 @@ class LiteEngine:
         objects = Motion(objects.position, *(rate * awake for rate in objects[1:]))
 
         gaps = self._gaps(outcome.robot.position, self._positions(objects, physics.start))
-        stalled = physics.awake & ~pieces.is_gremlin & ~outcome.moved
-        dropped = broadphase.missed_contacts(physics.gaps, gaps, outcome.watched) + stalled.sum()
+        stalled = broadphase.stalled(pieces, physics.awake, outcome.moved)
+        dropped = broadphase.missed_contacts(physics.gaps, gaps, outcome.watched) + stalled
         return Physics(
             outcome.robot, objects, awake, physics.start, physics.steps + 1, gaps, dropped
         )
@@ -162,7 +160,7 @@ class LiteEngine:
             tables = (physics.loose, pieces.traits, physics.start[:, : pieces.loose])
             take = partial(jnp.take, indices=cast.slots, axis=-1, mode="clip")
             motion, traits, start = jax.tree.map(take, tables)
-            slots = scene.Slots(motion, traits, start, clock)
+            slots = Slots(motion, traits, start, clock)
         stepped = self._run(physics.robot, action, pairs, slots)
 
         objects, moved = physics.loose, jnp.zeros(pieces.loose, bool)
@@ -173,8 +171,7 @@ class LiteEngine:
                 here, Motion(*(each[:, slot, None] for each in stepped.slots)), objects
             )
             moved |= here & (physics.awake | struck[slot])
-        watched = (np.arange(len(pieces.pairs))[:, None] == cast.pairs).any(axis=1)
-        return _Outcome(stepped.robot, objects, moved, watched)
+        return _Outcome(stepped.robot, objects, moved, cast.watched(pieces))
 
     def _pairs(self, cast: Cast, start: Array) -> Pairs:
         pieces = self._pieces

@@ -25,8 +25,8 @@ class Traits(NamedTuple):
 
     is_gremlin: Any
     inertia: Any  # [3 or 6, ...], with what a weld adds
-    half: Any  # [3, ...], of the box around it, whose corners it stands on
-    footing: Any  # The mass of each corner's contact with the floor.
+    half: Any  # [3, B, ...], of the boxes about its centre on whose corners it stands
+    footing: Any  # [B, ...], the mass of each such corner's contact with the floor
 
 
 def free_acceleration(body: Motion, traits: Traits, start: Array, clock: Array) -> Array:

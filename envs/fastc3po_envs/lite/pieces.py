@@ -39,16 +39,23 @@ class Pieces(Parts):
         # By loose object [..., L].
         self.rates = 3 if self.is_gremlin.all() else 6
         welded = np.repeat([mass / (1 - IMPEDANCE), np.full_like(mass, _UNTURNABLE)], 3, axis=0)
-        corners = np.abs(self.offset) + self.half
+        stands = np.array([self._stand(index) for index in range(self.loose)], np.float32)
+        stands = stands.reshape(-1, 2, 4)[:, : 2 if "push_box" in self.rows else 1].T
         self.traits = Traits(
             is_gremlin=self.is_gremlin,
             inertia=np.where(self.is_gremlin, welded, self.inertia.T)[: self.rates],
-            half=np.array([corners[self.body == 1 + i].max(0) for i in range(self.loose)])
-            .reshape(-1, 3)
-            .T,
-            # The box also stands on the inner corners of its posts, while it is nearly level.
-            footing=mass * np.where(self.part_count > 1, 2, 1).astype(np.float32),
+            half=stands[:3],
+            footing=mass * stands[3],
         )
+
+    def _stand(self, index: int) -> list[list[float]]:
+        """Two boxes about a loose object: their half sizes, and the contacts at each corner.
+
+        The push box stands on 20 corners. The 16 inner ones are, in the root mean square, within
+        4% as far out as those of its cube, and so resist its turning about as much.
+        """
+        cube, *posts = (np.abs(self.offset) + self.half)[self.body == 1 + index]
+        return [[*np.max([cube, *posts], axis=0), 1], [*cube, len(posts)]]
 
 
 def _half_and_rounding(part: Part) -> tuple[float, ...]:

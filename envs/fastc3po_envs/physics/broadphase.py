@@ -29,6 +29,10 @@ class Cast(NamedTuple):
     slots: Array  # [S], loose objects; L for an empty slot
     pairs: Array  # [K], rows of Parts.pairs; Q for none
 
+    def watched(self, parts: Parts) -> Array:
+        """Whether it holds each pair [Q]."""
+        return (np.arange(len(parts.pairs))[:, None] == self.pairs).any(axis=1)
+
 
 def find_nearby(parts: Parts, gaps: Array, travel: Array, awake: Array) -> Nearby:
     """What can touch, if no point of the robot or a loose object moves over `travel` [1 + L]."""
@@ -69,6 +73,11 @@ def stays_awake(parts: Parts, speed: Array, acceleration: Array) -> Array:
 def missed_contacts(before: Array, after: Array, watched: Array) -> Array:
     """How many pairs sank into each other unwatched, from their gaps [Q] around a step."""
     return (~watched & (after < jnp.minimum(before, 0) - _MISSED_DEPTH)).sum()
+
+
+def stalled(parts: Parts, awake: Array, moved: Array) -> Array:
+    """How many loose objects [L] were in motion and found no slot. Gremlins need none."""
+    return (awake & ~parts.is_gremlin & ~moved).sum()
 
 
 def sums(values: Array, members: np.ndarray) -> Array:

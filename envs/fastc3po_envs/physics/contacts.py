@@ -10,11 +10,9 @@ from jax.typing import ArrayLike
 
 from fastc3po_envs.physics.broadphase import Cast
 from fastc3po_envs.physics.collide import APART, collide, collide_with_columns
-from fastc3po_envs.physics.geometry import Shape, length, to_world
+from fastc3po_envs.physics.geometry import DIAGONALS, Shape, length, to_world
 from fastc3po_envs.physics.parts import Parts
 
-# One of each two opposite corners of a box.
-_DIAGONALS = np.array([[1, 1, 1], [1, -1, 1], [-1, 1, 1], [-1, -1, 1]], np.float32)
 _UP = np.array([0, 0, 1], np.float32)
 
 
@@ -118,7 +116,7 @@ def frames(normal: Array) -> Array:
 
 def _low_corners(box: Shape) -> Array:
     """[..., 4, 3]"""
-    arms = to_world(box.axes[..., None, :, :], box.core[..., None, :] * _DIAGONALS)
+    arms = to_world(box.axes[..., None, :, :], box.core[..., None, :] * DIAGONALS)
     return box.centre[..., None, :] + jnp.where(arms[..., 2:] > 0, -arms, arms)
 
 

@@ -18,11 +18,12 @@ from fastc3po_envs.physics.broadphase import (
     find_nearby,
     missed_contacts,
     overlapping,
+    stalled,
     stays_awake,
 )
 from fastc3po_envs.physics.collide import least_gap
 from fastc3po_envs.physics.dynamics import Dynamics
-from fastc3po_envs.physics.geometry import axes_of, length, yaw_quaternion
+from fastc3po_envs.physics.geometry import axes_of, length
 from fastc3po_envs.physics.parts import Parts
 from fastc3po_envs.physics.scene import Outcome, Room, Scene
 from fastc3po_envs.physics.state import Motion, Physics
@@ -47,8 +48,7 @@ class SceneEngine:
 
     def place(self, layout: Layout) -> Physics:
         parts = self._parts
-        poses = jnp.vstack([jnp.zeros((0, 3)), *(layout[kind] for kind in parts.rows)])
-        start = jnp.hstack([poses[:, :2], parts.height[:, None], yaw_quaternion(poses[:, 2])])
+        start = parts.poses(layout)
         still = jnp.zeros((parts.loose, 6))
         zero = jnp.zeros((), jnp.int32)
         physics = Physics(
@@ -93,8 +93,7 @@ class SceneEngine:
 
         gaps = self._gaps(after)
         missed = missed_contacts(physics.gaps, gaps, outcome.watched)
-        stalled = physics.awake & ~parts.is_gremlin & ~outcome.moved
-        dropped = outcome.overflow + missed + stalled.sum()
+        dropped = outcome.overflow + missed + stalled(parts, physics.awake, outcome.moved)
         return after._replace(gaps=gaps, dropped_contacts=dropped)
 
     def read(self, physics: Physics) -> Readings:

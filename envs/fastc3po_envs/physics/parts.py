@@ -6,9 +6,11 @@ A body's parts are convex shapes, given in its own frame.
 from itertools import combinations
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from fastc3po_envs.layout import Layout
 from fastc3po_envs.physics.bodies import (
     FIXED_KINDS,
     FRICTION,
@@ -17,7 +19,7 @@ from fastc3po_envs.physics.bodies import (
     object_density,
     object_parts,
 )
-from fastc3po_envs.physics.geometry import Shape
+from fastc3po_envs.physics.geometry import Shape, yaw_quaternion
 from fastc3po_envs.task import Task
 
 _VASE_SINK = 4e-5
@@ -62,6 +64,11 @@ class Parts:
         for index in range(self.loose):
             density = object_density(task, kinds[index])
             self.inertia[index] = density * sum(map(_box_inertia, objects[index]))
+
+    def poses(self, layout: Layout) -> Array:
+        """Each object's centre and quaternion [L + F, 7]."""
+        flat = jnp.vstack([jnp.zeros((0, 3)), *(layout[kind] for kind in self.rows)])
+        return jnp.hstack([flat[:, :2], self.height[:, None], yaw_quaternion(flat[:, 2])])
 
     def by_kind(self, values: Array) -> dict[str, Array]:
         """From those [L + F, ...] of all objects."""

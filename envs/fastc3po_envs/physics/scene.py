@@ -98,7 +98,7 @@ class Scene:
                 slots,
             ),
             moved=present & (physics.awake | struck[: parts.loose]),
-            watched=(np.arange(len(parts.pairs))[:, None] == cast.pairs).any(axis=1),
+            watched=cast.watched(parts),
             touching=touching,
             overflow=overflow.max().astype(jnp.int32),
         )
