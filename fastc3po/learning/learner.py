@@ -84,7 +84,7 @@ class Learner:
         batch = Batch(self.policy.actor, rows, obs, actions, weighted)
         if settings.algorithm.step == "trust_region":
             metrics |= trust_region_step(
-                batch, left * settings.max_kl, settings.damping, constraint
+                batch, left * settings.max_kl, settings.damping, self.generator, constraint
             )
         else:
             metrics |= clipped_step(batch, self._descent, settings, self.generator)

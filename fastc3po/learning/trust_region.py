@@ -9,6 +9,7 @@ from torch import Tensor
 from fastc3po.learning.batch import Batch, Constraint
 
 _SOLVER_ITERATIONS = 10
+_FISHER_ROWS = 4096  # The metric is estimated from at most these. The search checks all.
 _BACKTRACKS = 10
 _SHRINK = 0.8
 _TINY = 1e-20
@@ -54,7 +55,11 @@ def best_step(
 
 @torch.enable_grad()
 def trust_region_step(
-    batch: Batch, max_kl: float, damping: float, constraint: Constraint | None = None
+    batch: Batch,
+    max_kl: float,
+    damping: float,
+    generator: torch.Generator,
+    constraint: Constraint | None = None,
 ) -> dict[str, float]:
     """Take the best step of the local model, shrunk until the batch itself bears it out."""
     parameters, rows = list(batch.actor.parameters()), batch.rows
@@ -68,7 +73,10 @@ def trust_region_step(
     def slope_of(advantages: Tensor) -> Tensor:
         return rows.team.add(gradient(batch.log_ratio() @ advantages / rows.size))
 
-    kl_slope = gradient(batch.kl().sum() / rows.size, differentiable=True)
+    sample, size = rows.shuffle(math.ceil(rows.size / _FISHER_ROWS), generator)[0]
+    with torch.no_grad():
+        before = batch.actor(batch.obs[sample])
+    kl_slope = gradient(batch.actor(batch.obs[sample]).kl(before).sum() / size, differentiable=True)
 
     def fisher(vector: Tensor) -> Tensor:
         return rows.team.add(gradient(kl_slope @ vector)) + damping * vector

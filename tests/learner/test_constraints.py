@@ -7,6 +7,7 @@ import pytest
 import torch
 from scipy.optimize import minimize
 
+from fastc3po.learning import trust_region
 from fastc3po.learning.multiplier import Multiplier
 from fastc3po.learning.trainer import Trainer
 from fastc3po.learning.trust_region import best_step
@@ -34,7 +35,9 @@ def trpo_step(seed, **options):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("max_kl", [0.001, 0.01, 0.1])
-def test_trpo_uses_its_kl_bound_and_keeps_it(seed, max_kl):
+@pytest.mark.parametrize("fisher_rows", [512, 256])  # the whole batch, and half
+def test_trpo_uses_its_kl_bound_and_keeps_it(seed, max_kl, fisher_rows, monkeypatch):
+    monkeypatch.setattr(trust_region, "_FISHER_ROWS", fisher_rows)
     metrics, kl, gain = trpo_step(seed, max_kl=max_kl)
     assert 0.5 * max_kl < kl <= max_kl and gain > 0
     assert metrics["kl"] == pytest.approx(kl, rel=1e-3)
