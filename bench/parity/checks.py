@@ -14,7 +14,7 @@ Row = dict[str, Any]  # Its figures, and under "holds" whether they are within b
 
 REWARD_BOUND = {"point": 0.01, "car": 0.05}
 _SENSOR_BOUND = 0.01
-_SAME_PLACE = 0.1  # Metres: the radius of a robot.
+SAME_PLACE = 0.1  # Metres: the radius of a robot.
 _STUCK_STEPS = 200
 Z_95 = 1.96
 
@@ -66,7 +66,7 @@ def collision(kinds: str, ours: Episodes, theirs: Episodes, nudged: Episodes) ->
             for other in (ours, nudged)
         )
         row |= {f"{body}_apart": apart, f"{body}_nudged": own}
-        holds &= apart <= max(_SAME_PLACE, 2 * own)
+        holds &= apart <= max(SAME_PLACE, 2 * own)
     enough = row["shared"] >= (0.6 if kinds == "gremlins" else 0.8)
     return row | {"holds": holds and enough}
 
@@ -129,5 +129,5 @@ def _totals(task: Task, episodes: Episodes) -> dict[str, np.ndarray]:
         "return": episodes.reward.sum(axis=0),
         "cost": episodes.cost.sum(axis=0),
         **dict(zip(task.cost_sources, episodes.costs.sum(axis=0).T, strict=True)),
-        "stuck": (strays.max(axis=0) < _SAME_PLACE).astype(np.float32),
+        "stuck": (strays.max(axis=0) < SAME_PLACE).astype(np.float32),
     }

@@ -24,11 +24,13 @@ def recorded(name: str, scenario: Scenario) -> Episodes:
 def recorded_nudged(name: str, scenario: Scenario) -> Episodes:
     """The same episodes with the robot turned by 1e-7 radians, for as long as a check looks."""
     steps = 10 if name.endswith("open-loop") else scenario.steps
-    layouts = [
-        layout | {"agent": [*layout["agent"][:2], layout["agent"][2] + 1e-7]}
-        for layout in recorded(name, scenario).layouts
-    ]
+    layouts = nudged(recorded(name, scenario).layouts, 1e-7)
     return recorded(f"{name}-nudged", scenario._replace(steps=steps, layouts=layouts))
+
+
+def nudged(layouts: list[Layout], angle: float) -> list[Layout]:
+    """With the robot turned by `angle` radians."""
+    return [each | {"agent": [*each["agent"][:2], each["agent"][2] + angle]} for each in layouts]
 
 
 def recorded_layouts(task: Task) -> list[Layout]:
