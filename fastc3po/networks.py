@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -62,14 +63,29 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+class _CpuTanh(torch.autograd.Function):
+    """In place, as 2 sigmoid(2x) - 1. Torch's own comes from MKL, and is far slower on AMD."""
+
+    @staticmethod
+    def forward(context: Any, values: Tensor) -> Tensor:
+        context.mark_dirty(values)
+        context.save_for_backward(values.mul_(2).sigmoid_().mul_(2).sub_(1))
+        return values
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return torch.ops.aten.tanh_backward(gradient, *context.saved_tensors)
+
+
 class _Layers(nn.Sequential):
     def forward(self, obs: Tensor) -> Tensor:
         """[..., D] to [..., outputs]."""
         rows = obs.reshape(-1, obs.shape[-1])
+        tanh = _CpuTanh.apply if rows.is_cpu else torch.tanh_
         results = []
         for block in [rows] if torch.is_grad_enabled() else cached_blocks(rows):
             for layer in self:
-                block = block.tanh_() if isinstance(layer, nn.Tanh) else layer(block)
+                block = tanh(block) if isinstance(layer, nn.Tanh) else layer(block)
             results.append(block)
         whole = torch.cat(results) if len(results) > 1 else results[0]
         return whole.view(*obs.shape[:-1], whole.shape[-1])
