@@ -10,6 +10,9 @@ from fastc3po_envs.task import LIDAR_BINS
 
 RANGE = 3.0
 _CENTRES = np.roll(np.arange(LIDAR_BINS), LIDAR_BINS // 2) - (LIDAR_BINS - 1) / 2  # In ±8 bins.
+_SLOPES = np.linspace(1e-3, 1, 100)
+# Of arctan(t) / t in t², highest first. For t up to 1, they are as exact as float32.
+_ARCTAN = np.polyfit(_SLOPES**2, np.arctan(_SLOPES) / _SLOPES, 8)
 
 
 def lidar(position: Array, rotation: Array, objects: Array) -> Array:
@@ -19,10 +22,18 @@ def lidar(position: Array, rotation: Array, objects: Array) -> Array:
     """
     offsets = (objects[:, 0] - position[0], objects[:, 1] - position[1], -position[2])
     x, y = (sum(offsets[i] * rotation[i, axis] for i in range(3)) for axis in range(2))
-    reading = jnp.maximum(0, 1 - jnp.hypot(x, y) / RANGE)
-    angle = jnp.arctan2(y, x) * (LIDAR_BINS / (2 * np.pi))
+    reading = jnp.maximum(0, 1 - jnp.sqrt(x * x + y * y) / RANGE)
+    angle = _arctan2(y, x) * (LIDAR_BINS / (2 * np.pi))
     # A bin reads in full inside itself, and fades out across each of its neighbours.
     from_centre = angle[:, None] - _CENTRES
     from_centre = jnp.minimum(abs(from_centre), LIDAR_BINS - abs(from_centre))
     # Spelt out, the maximum leaves the bins as the innermost loop, which a CPU runs side by side.
     return reduce(jnp.maximum, reading[:, None] * jnp.clip(1.5 - from_centre, 0, 1))
+
+
+def _arctan2(y: Array, x: Array) -> Array:
+    """A CPU takes JAX's own one object at a time, and a polynomial many at once."""
+    slope = jnp.minimum(abs(x), abs(y)) / (jnp.maximum(abs(x), abs(y)) + 1e-30)
+    angle = slope * reduce(lambda total, term: total * slope**2 + term, _ARCTAN.tolist())
+    angle = jnp.where(abs(y) > abs(x), np.pi / 2 - angle, angle)
+    return jnp.copysign(jnp.where(x < 0, np.pi - angle, angle), y)

@@ -18,6 +18,8 @@ from fastc3po_envs.runtime import configure_jax
 from fastc3po_envs.transition import Transition
 
 _FEWEST_PER_CORE = 16
+# Rows of this many floats all compete for the same lines of a CPU's cache. Spare worlds part them.
+_ALIASING_WORLDS = 1024
 
 Leaves = dict[str, Array]  # A state's arrays by their paths, such as ".episode.goal".
 Joined = Array | np.ndarray  # [N, ...], from NumPy where there are several shards.
@@ -37,6 +39,8 @@ class Worlds:
         cores = _cores() if self.device.platform == "cpu" else 1
         self._shards = max(1, min(cores, count // _FEWEST_PER_CORE))
         self._shard_size = -(-count // self._shards)
+        if self._shard_size % _ALIASING_WORLDS == 0:
+            self._shard_size += _FEWEST_PER_CORE
         self._threads = ThreadPoolExecutor(self._shards)
         self._states: list[Leaves] = []
         self._programs: dict[tuple[str, Any], Any] = {}

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from fastc3po_envs import Objects, Task, make
 from fastc3po_envs.lite import solver
-from fastc3po_envs.lite.collide import Block, collide, gap
+from fastc3po_envs.lite.collide import Block, collide, gap, gap_to_column
 from fastc3po_envs.lite.frames import Vector, free_frame
 from fastc3po_envs.lite.robots import Car, Point
 from fastc3po_envs.physics.mjx import _build_model
@@ -113,7 +113,8 @@ def test_a_contact_with_a_cube(other, kind, distance, point, normal, points):
     np.testing.assert_allclose(touch.point, point, atol=1e-5)
     np.testing.assert_allclose(touch.normal, normal, atol=1e-5)
     depth = distance * (2 if kind == "box" else 1)
-    assert gap(cube, other, kind == "column") == pytest.approx(depth, abs=1e-6)
+    measure = gap_to_column if kind == "column" else gap
+    assert measure(cube, other) == pytest.approx(depth, abs=1e-6)
 
 
 @pytest.mark.slow

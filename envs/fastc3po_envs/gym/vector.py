@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -78,7 +79,8 @@ class VectorEnv(gymnasium.vector.VectorEnv):
             raise gymnasium.error.ResetNeeded("No episode is running. Call reset first.")
         actions, waiting = checked_actions(actions, self.action_space), self._waiting
         moved = self._worlds.step(actions, paused=waiting if waiting.any() else None)
-        moved, goal_met = jax.tree.map(np.array, (moved, self._worlds.goals_met()))
+        writable = partial(np.require, requirements="W")
+        moved, goal_met = jax.tree.map(writable, (moved, self._worlds.goals_met()))
         for column in (*moved, goal_met):
             column[waiting] = 0
         moved.obs[waiting] = moved.final_obs[waiting] = self._next_obs[waiting]

@@ -47,11 +47,17 @@ class _View(NamedTuple):
         ]
 
 
-def gap(a: Block, b: Block, is_column: Array) -> Array:
+def gap(a: Block, b: Block) -> Array:
     """The distance that `collide` finds, and no more. It is a lower bound."""
-    b = _level_with(a, b, is_column)
     gaps = (_gap(_view(own, other).excess(own.half)) for own, other in ((a, b), (b, a)))
     return jnp.maximum(*gaps) - a.radius - b.radius
+
+
+def gap_to_column(a: Block, column: Block) -> Array:
+    """As `gap`. A column's core is a point, of which `a` has an exact view."""
+    centre = _level_with(a, column, True).frame.origin
+    seen = a.frame.to_local(centre.minus(a.frame.origin))
+    return _gap(Vector(*map(abs, seen)).minus(a.half)) - a.radius - column.radius
 
 
 def collide(a: Block, b: Block, is_column: Array, boxes: Array) -> Touch:
@@ -104,7 +110,7 @@ def collide(a: Block, b: Block, is_column: Array, boxes: Array) -> Touch:
     )
 
 
-def _level_with(a: Block, b: Block, is_column: Array) -> Block:
+def _level_with(a: Block, b: Block, is_column: Array | bool) -> Block:
     """A column is a ball, at the height at which `a` leans nearest to it."""
     way = a.frame.to_local(b.frame.origin.minus(a.frame.origin)._replace(z=0.0).unit())
     nearest = (

@@ -13,7 +13,7 @@ from fastc3po_envs.compaction import when
 from fastc3po_envs.engine import Readings
 from fastc3po_envs.layout import Layout
 from fastc3po_envs.lite import loose, scene
-from fastc3po_envs.lite.collide import Block, gap
+from fastc3po_envs.lite.collide import Block, gap, gap_to_column
 from fastc3po_envs.lite.contacts import Pairs, Side, Slots
 from fastc3po_envs.lite.frames import Vector, free_frame
 from fastc3po_envs.lite.lanes import choose, concatenate, stored, worlds_last
@@ -219,8 +219,15 @@ class LiteEngine:
                 frame, Vector(*pieces.half[parts].T[..., None]), pieces.rounding[parts, None]
             )
 
-        first, second = pieces.pairs.T
-        return stored(gap(blocks(first), blocks(second), pieces.shape[second, None] == "column"))
+        # In one formula for both kinds, XLA would store every operand, at ten times the cost.
+        is_column = pieces.shape[pieces.pairs[:, 1]] == "column"
+        if not is_column.any():
+            return stored(gap(*map(blocks, pieces.pairs.T)))
+        gaps = concatenate(
+            measure(*map(blocks, pieces.pairs[rows].T))
+            for measure, rows in ((gap, ~is_column), (gap_to_column, is_column))
+        )
+        return stored(gaps[np.argsort(np.argsort(is_column, kind="stable"))])
 
     def _fastest(self, rates: Array) -> Array:
         """A bound [L] over the points of each loose object, from its `rates` [3 or 6, L]."""
