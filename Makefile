@@ -78,6 +78,7 @@ $(REFERENCE):
 # Every part runs, even after one that does not hold.
 parity: $(INSTALLED) $(REFERENCE)
 	@$(BIN)/python -m bench.parity.layouts; status=$$?; \
+	for part in wedge retest; do $(BIN)/python -m bench.parity.$$part || status=1; done; \
 	for engine in $(ENGINES); do for part in '' .soak .policies; do \
 		$(BIN)/python -m bench.parity$$part --engine $$engine || status=1; done; done; exit $$status
 

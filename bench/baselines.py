@@ -32,13 +32,13 @@ def main(
     """Train each for 10M steps with lite, and sample its actions. The status is 1 on a miss.
 
     Args:
-        seeds: of each algorithm. The first also runs c3po-lag in a GPU's number of worlds.
+        seeds: of each algorithm. The last also runs c3po-lag in a GPU's number of worlds.
         runs: the folder for the runs, which are resumed or reused if they are there.
         out: the folder for the result file.
     """
     cases = [(algo, None, seeds) for algo in (*_PUBLISHED, "c3po-lag")]
     rows = []
-    for algo, worlds, chosen in [*cases, ("c3po-lag", DEFAULT_WORLDS["cuda"], seeds[:1])]:
+    for algo, worlds, chosen in [*cases, ("c3po-lag", DEFAULT_WORLDS["cuda"], seeds[-1:])]:
         summaries = [score(runs, algo, seed, worlds) for seed in chosen]
         row: dict[str, Any] = {"algo": algo, "worlds": worlds or "default"}
         for name in ("return", "cost"):

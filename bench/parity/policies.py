@@ -15,14 +15,15 @@ from fastc3po.engines import REFERENCE
 from fastc3po_envs.reference.client import reference_python
 
 _TASKS = {"mjx": ("PointButton2", "CarGoal2"), "lite": tuple(LEVEL_2)}
-_EPISODES = {"lite": 1024, "mjx": 256, REFERENCE: 128}
+# By the engine that trains: its own episodes, then those in any slower engine.
+_EPISODES = {"mjx": {"mjx": 256}, "lite": {"lite": 1024, "mjx": 64}}
 
 
 def main(
     engine: str = "mjx",
     tasks: tuple[str, ...] = (),
     steps: int = 3_000_000,
-    most_episodes: int = 256,
+    reference_episodes: int = 128,
     runs: Path = Path("runs/parity"),
     out: Path = RESULTS,
 ) -> None:
@@ -32,17 +33,18 @@ def main(
         engine: the one to train on. Its policies also run in each slower simulator.
         tasks: short names. By default, two for mjx and all of level 2 for lite.
         steps: of training.
-        most_episodes: in each of those slower simulators.
+        reference_episodes: in Safety-Gymnasium, where they take most of the time.
         runs: the folder for the runs, which are resumed or reused if they are there.
         out: the folder for the result file.
     """
     reference_python()  # Fail before the training, not after it.
-    rows, simulators = [], list(_EPISODES)
+    rows = []
+    (_, own_episodes), *others = (_EPISODES[engine] | {REFERENCE: reference_episodes}).items()
     for task in tasks or _TASKS[engine]:
         run = finished_run(runs / engine / task, task, engine=engine, steps=steps)
-        ours = run.evaluate(_EPISODES[engine])
-        for other in simulators[simulators.index(engine) + 1 :]:
-            theirs = run.evaluate(min(_EPISODES[other], most_episodes), engine=other)
+        ours = run.evaluate(own_episodes)
+        for other, episodes in others:
+            theirs = run.evaluate(episodes, engine=other)
             facts = {key: theirs.summary[key] for key in ("step", "engine", "episodes")}
             rows.append({"task": task, **facts, **compare(ours, theirs)})
         save(f"parity-policies-{engine}", ours.summary["device"], rows, out)

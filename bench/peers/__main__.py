@@ -3,12 +3,15 @@
 import json
 import os
 import subprocess
+import tempfile
 from pathlib import Path
 from typing import Any
 
+import jax
 import tyro
+from jax.experimental.compilation_cache import compilation_cache
 
-from bench.report import RESULTS, in_new_process, save
+from bench.report import RESULTS, save
 from bench.simulator import reference_speed, speed, start
 from fastc3po_envs import Task, load_task
 from fastc3po_envs.reference.client import reference_python
@@ -30,14 +33,15 @@ def main(worlds: int = 256, out: Path = RESULTS) -> None:
     reference_python()
     if not all(python.exists() for python in _PYTHON.values()):
         raise SystemExit("The peers are not installed. Run `make peers`.")
-    os.environ["JAX_PLATFORMS"] = "cpu"
+    os.environ["JAX_PLATFORMS"] = "cpu"  # For CRAX.
+    jax.config.update("jax_platforms", "cpu")
     cores = sorted(os.sched_getaffinity(0))
     rows = []
     for goal in GOALS:
         task = load_task(f"Point{goal}1")
         print(task.name, flush=True)
         rows += [
-            {"task": task.name, "by": "mjx", **in_new_process(_ours, task, worlds)},
+            {"task": task.name, "by": "mjx", **_ours(task, worlds)},
             {"task": task.name, "by": "CRAX", **_crax(goal, worlds, cores)},
             {
                 "task": task.name,
@@ -51,7 +55,10 @@ def main(worlds: int = 256, out: Path = RESULTS) -> None:
 
 
 def _ours(task: Task, count: int) -> dict[str, Any]:
-    worlds, seconds = start(task, "mjx", count)
+    with tempfile.TemporaryDirectory() as cache:  # CRAX, too, starts with none.
+        jax.config.update("jax_compilation_cache_dir", cache)
+        compilation_cache.reset_cache()
+        worlds, seconds = start(task, "mjx", count)
     return {"per_s": speed(worlds, task.episode_steps), "start_s": seconds}
 
 
