@@ -9,8 +9,10 @@ from scipy.optimize import nnls
 from scipy.spatial.transform import Rotation
 
 from fastc3po_envs import Objects, Task, make
+from fastc3po_envs.layout import read_layout
 from fastc3po_envs.lite import solver
 from fastc3po_envs.lite.collide import Block, collide, gap, gap_to_column
+from fastc3po_envs.lite.engine import LiteEngine
 from fastc3po_envs.lite.frames import Vector, free_frame
 from fastc3po_envs.lite.robots import Car, Point
 from fastc3po_envs.physics.mjx import _build_model
@@ -137,3 +139,16 @@ def test_a_task_with_every_kind_of_object_plays_as_on_mjx(robot):
         totals.append(moved.costs.sum(axis=(0, 1)))
     assert totals[1].all()
     np.testing.assert_allclose(*totals, rtol=0.25)
+
+
+@pytest.mark.parametrize("vases", [0, 2])
+def test_each_object_gets_its_own_gap(vases):
+    task = Task(pillars=Objects(count=2, size=0.2), vases=Objects(count=vases, size=0.1))
+    layout = parked(task, pillars=[[0, 0.299], [-0.301, 0]])
+    if vases:
+        layout["vases"][1] = [0, -0.199, 0]
+    engine = LiteEngine(task)
+    touching = jax.jit(lambda given: engine.read(engine.place(given)).touching)
+    found = touching(read_layout(task, layout))
+    assert found["pillars"].tolist() == [True, False]
+    assert not vases or found["vases"].tolist() == [False, True]
