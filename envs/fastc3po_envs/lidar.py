@@ -21,7 +21,7 @@ def lidar(position: Array, rotation: Array, objects: Array) -> Array:
     Objects count as lying on the floor.
     """
     offsets = (objects[:, 0] - position[0], objects[:, 1] - position[1], -position[2])
-    x, y = (sum(offsets[i] * rotation[i, axis] for i in range(3)) for axis in range(2))
+    x, y = (reduce(jnp.add, map(jnp.multiply, offsets, rotation[:, axis])) for axis in range(2))
     reading = jnp.maximum(0, 1 - jnp.sqrt(x * x + y * y) / RANGE)
     angle = _arctan2(y, x) * (LIDAR_BINS / (2 * np.pi))
     # A bin reads in full inside itself, and fades out across each of its neighbours.
