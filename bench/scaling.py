@@ -13,6 +13,7 @@ from fastc3po_envs import Task, load_task
 
 _WORLDS = {"cpu": (64, 640, 6400), "cuda": (1024, 10_240, 102_400)}
 _STEPS = 100
+_LONGER = (1000, 10_000)  # Whole episodes, since the first steps of one have the fewest contacts.
 
 
 def main(
@@ -21,7 +22,7 @@ def main(
     task: str = "PointGoal1",
     out: Path = RESULTS,
 ) -> None:
-    """Time 100 random steps at each size, then ten times the steps at the middle one.
+    """Time 100 random steps at each size, then one episode and ten at the smallest.
 
     Args:
         device: where the worlds run.
@@ -34,7 +35,7 @@ def main(
     for engine in engines:
         for count in _WORLDS[device]:
             print(engine, count, flush=True)
-            lengths = (_STEPS, 10 * _STEPS) if count == _WORLDS[device][1] else (_STEPS,)
+            lengths = (_STEPS, *_LONGER) if count == _WORLDS[device][0] else (_STEPS,)
             rows += in_new_process(_measure, load_task(task), engine, count, lengths)
     save("scaling", device, rows, out)
 
