@@ -48,7 +48,7 @@ def main(
                 load_task(name),
                 worlds or (_WORLDS[engine] if device == "cpu" else _GPU_WORLDS),
             )
-            cold = in_new_process(_measure, task, engine, count, scripted_steps)
+            cold = in_new_process(measure, task, engine, count, scripted_steps)
             warm = in_new_process(_start_time, task, engine, count)
             rows.append({"task": name, "worlds": count, **cold, "warm_start_s": warm})
             rows[-1]["reference_per_s"] = reference_speed(task, 1)
@@ -93,7 +93,7 @@ def _start_time(task: Task, engine: str, count: int) -> float:
     return start(task, engine, count)[1]
 
 
-def _measure(task: Task, engine: str, count: int, scripted_steps: int) -> dict[str, Any]:
+def measure(task: Task, engine: str, count: int, scripted_steps: int) -> dict[str, Any]:
     worlds, cold = start(task, engine, count)
     speeds = {"random_per_s": speed(worlds, task.episode_steps)}
     if scripted_steps:

@@ -15,8 +15,9 @@ from fastc3po.engines import REFERENCE
 from fastc3po_envs.reference.client import reference_python
 
 _TASKS = {"mjx": ("PointButton2", "CarGoal2"), "lite": tuple(LEVEL_2)}
-# By the engine that trains: its own episodes, then those in any slower engine.
-_EPISODES = {"mjx": {"mjx": 256}, "lite": {"lite": 1024, "mjx": 64}}
+# By the engine that trains.
+_OWN_EPISODES = {"mjx": 256, "lite": 1024}
+_SLOWER_EPISODES = {"mjx": {}, "lite": {"mjx": 64}}
 
 
 def main(
@@ -39,11 +40,11 @@ def main(
     """
     reference_python()  # Fail before the training, not after it.
     rows = []
-    (_, own_episodes), *others = (_EPISODES[engine] | {REFERENCE: reference_episodes}).items()
+    others = _SLOWER_EPISODES[engine] | {REFERENCE: reference_episodes}
     for task in tasks or _TASKS[engine]:
         run = finished_run(runs / engine / task, task, engine=engine, steps=steps)
-        ours = run.evaluate(own_episodes)
-        for other, episodes in others:
+        ours = run.evaluate(_OWN_EPISODES[engine])
+        for other, episodes in others.items():
             theirs = run.evaluate(episodes, engine=other)
             facts = {key: theirs.summary[key] for key in ("step", "engine", "episodes")}
             rows.append({"task": task, **facts, **compare(ours, theirs)})

@@ -6,13 +6,12 @@ import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
-import jax
 import tyro
-from jax.experimental.compilation_cache import compilation_cache
 
-from bench.report import RESULTS, save
-from bench.simulator import reference_speed, speed, start
+from bench.report import RESULTS, in_new_process, save
+from bench.simulator import measure, reference_speed
 from fastc3po_envs import Task, load_task
 from fastc3po_envs.reference.client import reference_python
 from fastc3po_envs.task import GOALS
@@ -33,8 +32,7 @@ def main(worlds: int = 256, out: Path = RESULTS) -> None:
     reference_python()
     if not all(python.exists() for python in _PYTHON.values()):
         raise SystemExit("The peers are not installed. Run `make peers`.")
-    os.environ["JAX_PLATFORMS"] = "cpu"  # For CRAX.
-    jax.config.update("jax_platforms", "cpu")
+    os.environ["JAX_PLATFORMS"] = "cpu"
     cores = sorted(os.sched_getaffinity(0))
     rows = []
     for goal in GOALS:
@@ -55,11 +53,13 @@ def main(worlds: int = 256, out: Path = RESULTS) -> None:
 
 
 def _ours(task: Task, count: int) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as cache:  # CRAX, too, starts with none.
-        jax.config.update("jax_compilation_cache_dir", cache)
-        compilation_cache.reset_cache()
-        worlds, seconds = start(task, "mjx", count)
-    return {"per_s": speed(worlds, task.episode_steps), "start_s": seconds}
+    # CRAX, too, starts with an empty cache.
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        mock.patch.dict(os.environ, JAX_COMPILATION_CACHE_DIR=cache),
+    ):
+        found = in_new_process(measure, task, "mjx", count, 0)
+    return {"per_s": found["random_per_s"], "start_s": found["cold_start_s"]}
 
 
 def _crax(goal: str, count: int, cores: list[int]) -> dict[str, Any]:
