@@ -6,7 +6,7 @@ import os
 import platform
 import resource
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from importlib import metadata
 from pathlib import Path
@@ -31,10 +31,16 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return process.submit(function, *arguments).result()
 
 
-def save(name: str, device: str, rows: list[dict[str, Any]], folder: Path = RESULTS) -> None:
-    """Print `rows`, and write them to `<folder>/<name>-<device>.json`."""
+def save(
+    name: str,
+    device: str,
+    rows: list[dict[str, Any]],
+    folder: Path = RESULTS,
+    printed: Sequence[str] = (),
+) -> None:
+    """Write `rows` to `<folder>/<name>-<device>.json`. Print all their columns, or `printed`."""
     rows = [{column: _plain(value) for column, value in row.items()} for row in rows]
-    columns = list(dict.fromkeys(column for row in rows for column in row))
+    columns = printed or list(dict.fromkeys(column for row in rows for column in row))
     table = Table(*columns, title=f"{name} on {device}")
     for row in rows:
         table.add_row(*(str(row.get(column, "")) for column in columns))

@@ -23,9 +23,10 @@ class _Sweep:
     """Use this Ray cluster: HOST:PORT, ray://HOST:PORT or auto. (default: this machine)"""
 
     def __call__(self) -> int:
+        from fastc3po.study.grid import read_grid
         from fastc3po.study.sweep import sweep
 
-        return 0 if sweep(_path(self.file), _path(self.out), self.ray) else 1
+        return 0 if sweep(read_grid(_path(self.file)), _path(self.out), self.ray) else 1
 
 
 @dataclass

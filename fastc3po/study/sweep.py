@@ -15,7 +15,7 @@ from fastc3po.devices import resolve_device
 from fastc3po.errors import InputError, Interrupted
 from fastc3po.files import require_writable
 from fastc3po.folder import RunFolder
-from fastc3po.study.grid import Trial, read_grid
+from fastc3po.study.grid import Trial
 from fastc3po.study.process import TrialProcess
 from fastc3po.study.records import read_record
 from fastc3po.study.text import counted, printable
@@ -23,9 +23,8 @@ from fastc3po.study.text import counted, printable
 _LOCK = ".sweep.lock"
 
 
-def sweep(file: Path, out: Path, address: str | None) -> bool:
+def sweep(trials: list[Trial], out: Path, address: str | None) -> bool:
     """Returns whether every run is now finished and evaluated."""
-    trials = read_grid(file)
     require_writable(out / _LOCK)
     if RunFolder(out).record.exists():
         raise InputError(f"{out} is a run. Give the sweep a folder of its own.")

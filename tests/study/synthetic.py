@@ -29,7 +29,9 @@ def write_run(path, task="PointGoal1", name=None, iterations=20, scores=None, **
         "return_estimate": rng.normal(25, 2) * np.tanh(4 * progress) + rng.normal(0, 1, iterations),
         "cost_estimate": rng.normal(80, 9) - 30 * progress + rng.normal(0, 4, iterations),
         "entropy": 1.8 - rng.normal(1, 0.1) * progress,
-        **{f"other_figure_{index}": rng.random(iterations) for index in range(16)},
+        "rollout_seconds": np.full(iterations, 1.0),
+        "update_seconds": np.full(iterations, 2.0),
+        **{f"other_figure_{index}": rng.random(iterations) for index in range(14)},
     }
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     folder.metrics.write_text(

@@ -99,9 +99,3 @@ def test_a_mistake_is_named_and_nothing_is_written(cli, content, message):
     Path("sweep.toml").write_bytes(content.encode() if isinstance(content, str) else content)
     assert message in cli("sweep", "sweep.toml", "--out", "runs", status=2)
     assert not Path("runs").exists()
-
-
-def test_the_shipped_sweeps_cover_table_1():
-    files = (Path(__file__).parents[2] / "bench" / "paper").glob("table1*.toml")
-    runs = {trial.digest for file in files for trial in read_grid(file)}
-    assert len(runs) == 11 * 3 * 5  # rows, tasks and seeds

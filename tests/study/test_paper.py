@@ -1,0 +1,92 @@
+"""The sweeps in bench/paper, and the result files that are made from their runs."""
+
+import json
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from bench.paper import __main__ as paper
+from bench.paper import figure, reference
+from fastc3po.algorithms import ALGORITHMS
+from fastc3po.defaults import complete_settings
+from fastc3po.settings import read_settings
+from fastc3po.study.grid import read_grid
+from fastc3po_envs import load_task
+from tests.study.synthetic import write_run
+
+SWEEPS = Path(paper.__file__).parent
+FILE, OUT = Path("mine.toml"), Path("results")
+
+
+def trials_of(pattern):
+    return [trial for file in SWEEPS.glob(pattern) for trial in read_grid(file)]
+
+
+def test_the_full_sweeps_cover_table_1_and_every_baseline():
+    table = {trial.digest for trial in trials_of("full/table1*.toml")}
+    assert len(table) == 11 * 3 * 5  # rows, tasks and seeds
+    configs = [tomllib.loads(trial.config) for trial in trials_of("full/[bc]*.toml")]
+    assert len({(each["task"]["name"], each["algo"]) for each in configs}) == 6 * len(ALGORITHMS)
+
+
+def test_the_measured_sweeps_differ_and_their_table_1_is_part_of_the_full_one():
+    digests = [trial.digest for trial in trials_of("*.toml")]
+    assert len(set(digests)) == len(digests)
+    table = {trial.digest for trial in trials_of("full/table1*.toml")}
+    for name in ("defaults", "neutral", "profiles"):
+        assert {trial.digest for trial in trials_of(f"{name}.toml")} < table
+
+
+def test_the_gpu_shape_is_what_a_gpu_would_run():
+    given = tomllib.loads(trials_of("gpu-shape.toml")[0].config)
+    task = load_task(given.pop("task")["name"])
+    on_a_gpu = complete_settings(task, {"engine": "lite"}, "cuda")
+    assert complete_settings(task, read_settings(given), "cpu") == on_a_gpu
+
+
+@pytest.fixture
+def runs():
+    """Two seeds of PointGoal1, with outcomes of 9 to 12 and 19 to 22. CarGoal1 has no runs."""
+    FILE.write_text('task = ["PointGoal1", "CarGoal1"]\nseed = [0, 1]\nepisodes = 4')
+    folders = []
+    for seed, trial in enumerate(read_grid(FILE)[::2]):
+        folders.append(Path("runs/paper/mine/PointGoal1", f"{trial.label}_{trial.digest}"))
+        write_run(folders[-1], seed=seed, scores=(np.arange(4) + 10 + 10 * seed, [20] * 4))
+    write_run(Path("runs/paper/mine/PointGoal1/stale_0"), risk="cpt", scores=([0], [0]))
+    return folders
+
+
+def only_row(name):
+    [row] = json.loads((OUT / name).read_text())["rows"]
+    return row
+
+
+def test_a_result_file_holds_the_statistics_of_its_own_runs_and_can_be_drawn(runs):
+    paper.main((FILE,), tasks=("PointGoal1",), out=OUT)
+    row = only_row("mine-PointGoal1-cpu.json")
+    assert (row["seeds"], row["episodes"], row["seed_means"]) == ([0, 1], 8, [10.5, 20.5])
+    assert (row["mean"], row["cost"], row["q05"][0]) == ([15.5, 10.5, 20.5], [20, 20, 20], 9.35)
+    assert row["seed_minutes"] == [1, 1]
+
+    figure.main(tuple(OUT.iterdir()), out=Path("curves.png"))
+    colours = Image.open("curves.png").convert("RGB").getcolors(10**6)
+    assert (31, 119, 180) in [colour for _, colour in colours]  # the first line's
+
+
+def test_the_reference_shares_its_episodes_among_the_seeds(runs, monkeypatch):
+    monkeypatch.setattr(reference, "reference_python", lambda: None)
+    for folder, gain in zip(runs, (10, 14), strict=True):
+        (folder / f"reference-{20 * 8192}-2.csv").write_text(f"return,cost\n{gain},0\n{gain},40\n")
+    reference.main((FILE,), tasks=("PointGoal1",), episodes=3, out=OUT)
+    row = only_row("mine-PointGoal1-reference-cpu.json")
+    assert (row["episodes"], row["mean"], row["fall"]) == (4, [11, 9, 13], 4.5)
+    variances = np.var([10, 8, 14, 12], ddof=1) + np.var([14, 15, 16, 17], ddof=1)
+    assert row["margin"] == pytest.approx(1.96 * np.sqrt(variances / 4), rel=1e-3)
+
+
+def test_a_task_that_no_sweep_has_is_named(runs):
+    with pytest.raises(SystemExit, match="has the task PointGoal2"):
+        paper.main((FILE,), tasks=("PointGoal2",), out=OUT)
