@@ -5,9 +5,12 @@ from typing import Any
 
 import fastc3po
 
+# Held fixed, so that tuning the defaults does not move the figures of these benchmarks.
+_FIXED: dict[str, Any] = {"lam": 0.95, "fade": 0}
+
 
 def finished_run(folder: Path, task: str, **settings: Any) -> fastc3po.Run:
     """The run in `folder`, trained or resumed as needed. One that is there keeps its settings."""
-    return (
-        fastc3po.resume(folder) if folder.exists() else fastc3po.train(task, out=folder, **settings)
-    )
+    if folder.exists():
+        return fastc3po.resume(folder)
+    return fastc3po.train(task, out=folder, **_FIXED | settings)

@@ -28,10 +28,10 @@ _OUTSIDE = {
     "worlds": 8,
     "window": 256,
     "hidden": (64, 64),
+    "fade": 0.0,
     "epochs": 10,
     "minibatches": 8,
     "gamma": 0.98,
-    "lam": 0.9,
     "scale_values": True,
 }
 

@@ -102,6 +102,12 @@ class Settings:
     anneal: bool = _setting(
         True, switch, "Whether learning rates and max-kl fall linearly to 0.", "true"
     )
+    fade: float = _setting(
+        0.5,
+        real(0, 1),
+        "Last share of an annealed run, in which wider action noise falls back to its first size.",
+        "0.5; 0 outside",
+    )
     epochs: int = _setting(4, whole(1, 1000), "Passes over each batch.")
     minibatches: int = _setting(16, whole(1, 65_536), "Gradient steps in each pass.")
     clip: float = _setting(0.2, real(0, 0.99, above=True), "Epsilon of the clipped objective.")
@@ -112,7 +118,7 @@ class Settings:
         1.0, real(0, 1e9, above=True), "Largest gradient norm of each network."
     )
     gamma: float = _setting(0.99, real(0, 1), "Discount per step.")
-    lam: float = _setting(0.95, real(0, 1), "Lambda of the advantage estimate.")
+    lam: float = _setting(0.9, real(0, 1), "Lambda of the advantage estimate.")
     bootstrap: bool = _setting(True, switch, "Whether value continues past a time limit.", "true")
     scale_values: bool = _setting(
         False, switch, "Whether value networks adapt to the size of returns.", "false; true outside"

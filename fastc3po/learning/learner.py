@@ -8,6 +8,7 @@ from fastc3po.learning.advantage import Appraiser, centred, spread
 from fastc3po.learning.batch import Batch, Constraint
 from fastc3po.learning.clipped import clipped_step
 from fastc3po.learning.descent import Descent
+from fastc3po.learning.fade import fade_noise, faded_rate
 from fastc3po.learning.finite import require_finite
 from fastc3po.learning.metrics import Metrics
 from fastc3po.learning.multiplier import Multiplier
@@ -44,8 +45,8 @@ class Learner:
     def update(self, window: Window, rows: Rows, episode_steps: float, left: float) -> Metrics:
         """Learn from `window`. Episodes last about `episode_steps`; `left` scales the steps."""
         settings, normaliser = self.settings, self.policy.normaliser
-        for name, descent in self._descents.items():
-            descent.set_rate(left * (settings.policy_lr if name == "policy" else settings.value_lr))
+        for appraiser in self._appraisers.values():
+            appraiser.descent.set_rate(left * settings.value_lr)
         seen = window._replace(obs=normaliser(window.obs), final_obs=normaliser(window.final_obs))
         metrics: Metrics = {}
 
@@ -87,7 +88,9 @@ class Learner:
                 batch, left * settings.max_kl, settings.damping, self.generator, constraint
             )
         else:
+            self._descent.set_rate(left * settings.policy_lr * faded_rate(batch, settings, left))
             metrics |= clipped_step(batch, self._descent, settings, self.generator)
+        fade_noise(batch, settings, left)
         # Only now, so that the rollout and the update saw the same normaliser.
         normaliser.absorb(rows.of_own(window.obs), rows.team)
 

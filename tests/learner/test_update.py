@@ -48,7 +48,10 @@ def test_c3po_and_ppo_agree_on_their_first_step_only():
     assert kl("c3po", 4) != pytest.approx(kl("ppo", 4), rel=1e-3)
 
 
-def test_the_policy_stops_at_the_first_epoch_past_the_kl_limit():
+def test_the_policy_stops_at_the_first_epoch_past_the_kl_limit(monkeypatch):
+    # The critic's passes would draw shuffles, and the policy's sums would round differently.
+    monkeypatch.setattr(Appraiser, "_fit", lambda *_: torch.zeros(()))
+
     def passes(**options):
         metrics = update(new_learner(minibatches=1, policy_lr=0.01, **options), window_of(REWARD))
         return metrics["policy_epochs"], metrics["kl"]
@@ -81,7 +84,7 @@ def gae(gains, values, next_values, gamma, lam):
     return np.array([decay[: len(gains) - t] @ errors[t:] for t in range(len(gains))])
 
 
-def critic_gae(learner, name, gains, window, lam=0.95):
+def critic_gae(learner, name, gains, window, lam=0.9):
     values = (values_of(learner, name, obs) for obs in (window.obs, window.final_obs))
     return gae(gains, *values, 0.99, lam)
 

@@ -30,8 +30,8 @@ def window_of(reward, seed=0, **fields):
     return window._replace(**fields)
 
 
-def update(learner, window, episode_steps=20):
-    return learner.update(window, Rows(window, ALONE), episode_steps, 1.0)
+def update(learner, window, episode_steps=20, left=1.0):
+    return learner.update(window, Rows(window, ALONE), episode_steps, left)
 
 
 def coefficients(learner, window, monkeypatch, episode_steps=20):

@@ -1,0 +1,52 @@
+"""The fall of the action noise at the end of a run, against its closed form."""
+
+import numpy as np
+import pytest
+import torch
+
+from fastc3po.learning.descent import Descent
+from tests.learner.updates import new_learner, update, window_of
+
+WINDOW = window_of(np.random.default_rng(0).normal(size=(6, 10)))
+RATE = 1e-8  # The learner itself all but leaves the noise alone.
+LEFT = 1 - np.arange(10) / 10
+
+
+@pytest.fixture
+def follow(monkeypatch):
+    """Ten updates from `log_std`. Gives it after each, [10, 2], and the policy's rates [10]."""
+
+    def run(log_std, **options):
+        learner = new_learner(worlds=10, window=6, steps=600, policy_lr=RATE, **options)
+        noise, path, rates = learner.policy.actor.log_std.detach(), [], []
+        noise.copy_(torch.tensor(log_std))
+
+        def set_rate(rate):
+            rates.append(rate)
+            Descent.set_rate(learner._descent, rate)
+
+        monkeypatch.setattr(learner._descent, "set_rate", set_rate)
+        for left in LEFT:
+            update(learner, WINDOW, left=left)
+            path.append(noise.tolist())
+        return np.array(path), np.array(rates)
+
+    return run
+
+
+def test_wide_noise_falls_in_a_line_to_its_first_value_and_the_rate_with_its_root(follow):
+    path, rates = follow([4.5, 2.0])
+    excess = np.array([5, 5, 5, 5, 5, 4, 3, 2, 1, 0])
+    np.testing.assert_allclose(path, -0.5 + np.outer(excess, [1, 0.5]), atol=1e-4)
+    fallen = 0.75 * np.array([0, 0, 0, 0, 0, 0, 1, 2, 3, 4])  # as each update begins
+    np.testing.assert_allclose(rates, RATE * LEFT * np.exp(-fallen / 2), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("log_std", "options"),
+    [([-0.6, -2.0], {}), ([4.5, 2.0], {"fade": 0}), ([4.5, 2.0], {"anneal": False})],
+)
+def test_narrow_noise_and_runs_without_a_fade_are_left_alone(follow, log_std, options):
+    path, rates = follow(log_std, **options)
+    np.testing.assert_allclose(path, [log_std] * 10, atol=1e-4)
+    np.testing.assert_allclose(rates, RATE * LEFT)
