@@ -62,7 +62,7 @@ def _compare(variant: Variant, episodes: int) -> Row:
     ours = np.mean([scores.outcomes(PENALTY) for scores in variant.scores], axis=0)
     return {
         **name(variant),
-        **scored(returns, costs),
+        **scored(variant, returns, costs),
         "fall": ours.mean() - theirs.mean(),
         "margin": Z_95 * np.hypot(standard_error(ours), standard_error(theirs)),
     }

@@ -8,7 +8,6 @@ import numpy as np
 
 from bench.paper.runs import PENALTY, short_name
 from fastc3po.folder import RunFolder
-from fastc3po.risk import Wang
 from fastc3po.study.comparison import Variant
 from fastc3po.study.records import Record
 from fastc3po.study.statistics import Floats, estimate
@@ -17,7 +16,6 @@ Row = dict[str, Any]
 
 PRINTED = ("task", "variant", "mean", "q05", "return", "cost")
 _CURVE_POINTS = 20
-_YARDSTICK = Wang(0.75)  # One J for all variants, whichever they trained on.
 
 
 def summarise(variant: Variant) -> Row:
@@ -25,7 +23,7 @@ def summarise(variant: Variant) -> Row:
     curves = [record.curves for record in records]
     return {
         **name(variant),
-        **scored([each.returns for each in scores], [each.costs for each in scores]),
+        **scored(variant, [each.returns for each in scores], [each.costs for each in scores]),
         "seed_minutes": _rounded(map(_minutes, records)),
         "outcome_curves": [_coarse(each.returns - PENALTY * each.costs) for each in curves],
         "entropy_curves": [_coarse(each.entropy) for each in curves],
@@ -42,7 +40,7 @@ def name(variant: Variant) -> Row:
     }
 
 
-def scored(returns: Sequence[Floats], costs: Sequence[Floats]) -> Row:
+def scored(variant: Variant, returns: Sequence[Floats], costs: Sequence[Floats]) -> Row:
     """From an array [E] for each seed. Several seeds add a 95% interval's ends to each value."""
     outcomes = [gain - PENALTY * cost for gain, cost in zip(returns, costs, strict=True)]
     outcome = estimate(outcomes)
@@ -56,7 +54,7 @@ def scored(returns: Sequence[Floats], costs: Sequence[Floats]) -> Row:
         "episodes": sum(map(len, outcomes)),
         **{key: _rounded(x for x in each if x is not None) for key, each in estimates.items()},
         "seed_means": _rounded(map(np.mean, outcomes)),
-        "seed_objectives": _rounded(map(_YARDSTICK.statistic, outcomes)),
+        "seed_objectives": _rounded(map(variant.records[0].settings.risk.statistic, outcomes)),
     }
 
 

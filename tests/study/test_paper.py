@@ -50,11 +50,14 @@ def test_the_gpu_shape_is_what_a_gpu_would_run():
 @pytest.fixture
 def runs():
     """Two seeds of PointGoal1, with outcomes of 9 to 12 and 19 to 22. CarGoal1 has no runs."""
-    FILE.write_text('task = ["PointGoal1", "CarGoal1"]\nseed = [0, 1]\nepisodes = 4')
+    FILE.write_text(
+        'task = ["PointGoal1", "CarGoal1"]\nseed = [0, 1]\nepisodes = 4\nrisk = "cvar:0.5"'
+    )
     folders = []
     for seed, trial in enumerate(read_grid(FILE)[::2]):
         folders.append(Path("runs/paper/mine/PointGoal1", f"{trial.label}_{trial.digest}"))
-        write_run(folders[-1], seed=seed, scores=(np.arange(4) + 10 + 10 * seed, [20] * 4))
+        scores = (np.arange(4) + 10 + 10 * seed, [20] * 4)
+        write_run(folders[-1], seed=seed, risk="cvar:0.5", scores=scores)
     write_run(Path("runs/paper/mine/PointGoal1/stale_0"), risk="cpt", scores=([0], [0]))
     return folders
 
@@ -69,6 +72,7 @@ def test_a_result_file_holds_the_statistics_of_its_own_runs_and_can_be_drawn(run
     row = only_row("mine-PointGoal1-cpu.json")
     assert (row["seeds"], row["episodes"], row["seed_means"]) == ([0, 1], 8, [10.5, 20.5])
     assert (row["mean"], row["cost"], row["q05"][0]) == ([15.5, 10.5, 20.5], [20, 20, 20], 9.35)
+    assert row["seed_objectives"] == [9.5, 19.5]  # the mean of each seed's worse half
     assert row["seed_minutes"] == [1, 1]
 
     figure.main(tuple(OUT.iterdir()), out=Path("curves.png"))
