@@ -1,0 +1,55 @@
+"""What each release stored still opens. `format-1` was written by commit e7b3654: never redo it."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fastc3po
+from fastc3po.cli import main
+from tests.learner.runs import read_metrics
+
+
+@pytest.fixture(autouse=True)
+def _in_a_copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "stored"))
+
+
+@pytest.mark.parametrize(
+    ("run", "size", "action"),
+    [("mjx", 60, [-0.04375332, 0.01712263]), ("lite", 88, [0.01439700, 0.03380442])],
+)
+def test_a_policy_acts_as_it_did(run, size, action):
+    obs = np.linspace(-1, 1, size, dtype=np.float32)
+    np.testing.assert_allclose(fastc3po.load(run)(obs), action, atol=1e-6)
+
+
+@pytest.mark.xdist_group("mjx")
+def test_a_run_on_mjx_goes_on_in_its_stored_worlds(capsys):
+    assert main(["resume", "mjx", "--steps", "384"]) == 0
+    assert "restart" not in capsys.readouterr().err
+    last = read_metrics(fastc3po.Run("mjx"))[-1]
+    # As the release itself went on.
+    assert (last["step"], last["return_estimate"]) == (384, pytest.approx(-0.530768, abs=1e-3))
+
+
+def test_a_run_on_lite_keeps_its_learner():
+    before = read_metrics(fastc3po.Run("lite"))
+    run = fastc3po.resume("lite", steps=384, progress=False)
+    assert read_metrics(run)[:2] == before and read_metrics(run)[2]["step"] == 384
+    assert json.loads(Path("lite/run.json").read_text())["first_physics_revision"] == 3
+    assert run.evaluate(8, progress=False).summary["step"] == 384
+
+
+def test_a_config_trains_the_run_that_it_did():
+    assert main(["train", "CarButton1", "--config", "config.toml", "--out", "again"]) == 0
+    assert Path("again/config.toml").read_text() == Path("lite/config.toml").read_text()
+
+
+def test_a_sweep_is_not_trained_again_and_is_reported(capsys):
+    assert main(["sweep", "sweep.toml", "--out", "sweep"]) == 0
+    assert "2 finished, 0 to do" in capsys.readouterr().out
+    assert main(["report", "sweep"]) == 0
+    assert len(Path("report-runs.csv").read_text().splitlines()) == 3
