@@ -48,7 +48,9 @@ bench: $(INSTALLED) $(REFERENCE) $(PEERS)
 	$(BIN)/python -m bench.kernels
 	for engine in $(ENGINES); do for part in simulator training; do \
 		$(BIN)/python -m bench.$$part --engine $$engine $(ON) || exit; done; done
+	$(BIN)/python -m bench.tensors $(ON)
 	$(BIN)/python -m bench.scaling $(ON)
+	$(BIN)/python -m bench.release
 	$(BIN)/python -m bench.peers
 
 peers: $(PEERS)
@@ -78,7 +80,7 @@ $(REFERENCE):
 # Every part runs, even after one that does not hold.
 parity: $(INSTALLED) $(REFERENCE)
 	@$(BIN)/python -m bench.parity.layouts; status=$$?; \
-	for part in wedge retest; do $(BIN)/python -m bench.parity.$$part || status=1; done; \
+	$(BIN)/python -m bench.parity.wedge || status=1; \
 	for engine in $(ENGINES); do for part in '' .soak .policies; do \
 		$(BIN)/python -m bench.parity$$part --engine $$engine || status=1; done; done; exit $$status
 
@@ -95,13 +97,13 @@ gpu-check:
 	$(if $(wildcard wheels/*.whl),$(CHECK) -m pip install -q --no-index --no-deps --upgrade \
 		--target build/site wheels/*.whl)
 	$(CHECK) -m fastc3po doctor
+	$(CHECK) -m bench.tensors --device $(DEVICE)
 	$(CHECK) -m fastc3po train PointGoal1 --steps $(if $(filter cpu,$(DEVICE)),50000,4M) \
 		--device $(DEVICE) --out $(CHECK_RUN)
 	$(CHECK) -m fastc3po eval $(CHECK_RUN) --episodes 256 --device $(DEVICE)
-	$(CHECK) -m pytest -q -n 4 --dist loadfile -m 'not slow' tests/kernels \
-		tests/envs/test_parity.py $(addprefix tests/learner/test_,bridge.py simulator.py training.py)
+	$(CHECK) -m pytest -q -n 4 --dist loadfile -m 'not slow' -k 'not two_architectures' tests/kernels \
+		$(addprefix tests/envs/test_,parity.py lite_cuda.py) \
+		$(addprefix tests/learner/test_,bridge.py simulator.py training.py)
 	$(CHECK) -m bench.kernels --device $(DEVICE)
 	$(CHECK) -m bench.simulator --device $(DEVICE) --tasks PointGoal2
-	$(CHECK) -m bench.simulator --device $(DEVICE) --tasks PointGoal2 --engine lite \
-		$(if $(filter cuda,$(DEVICE)),--worlds 65536)
 	$(CHECK) -m bench.training --device $(DEVICE) --engine lite

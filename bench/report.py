@@ -17,12 +17,16 @@ from rich.console import Console
 from rich.table import Table
 
 RESULTS = Path(__file__).parent / "results"
-_LIBRARIES = ("gymnasium", "jax", "mujoco-mjx", "numpy", "torch", "triton")
+_LIBRARIES = ("gymnasium", "jax", "mujoco-mjx", "numba", "numpy", "torch", "triton")
 
 
 def peak_memory_mb() -> int:
     """The most host memory that this process has held."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+
+
+def device_of(worlds: Any) -> str:
+    return "cpu" if worlds.gpu is None else "cuda"
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -11,7 +11,7 @@ from bench.report import RESULTS, in_new_process, peak_memory_mb, save
 from bench.simulator import speed, start
 from fastc3po_envs import Task, load_task
 
-_WORLDS = {"cpu": (64, 640, 6400), "cuda": (1024, 10_240, 102_400)}
+_WORLDS = {"cpu": (64, 640, 6400, 64_000), "cuda": (1024, 10_240, 102_400)}
 _STEPS = 100
 _LONGER = (1000, 10_000)  # Whole episodes, since the first steps of one have the fewest contacts.
 
@@ -33,7 +33,7 @@ def main(
     os.environ["JAX_PLATFORMS"] = device
     rows = []
     for engine in engines:
-        for count in _WORLDS[device]:
+        for count in _WORLDS[device][: None if engine == "lite" else 3]:
             print(engine, count, flush=True)
             lengths = (_STEPS, *_LONGER) if count == _WORLDS[device][0] else (_STEPS,)
             rows += in_new_process(_measure, load_task(task), engine, count, lengths)
@@ -43,7 +43,7 @@ def main(
     axes = figure.subplots()
     for engine in engines:
         own = [row for row in rows if (row["engine"], row["steps"]) == (engine, _STEPS)]
-        axes.loglog(_WORLDS[device], [row["per_s"] for row in own], "o-", label=engine)
+        axes.loglog(*([row[key] for row in own] for key in ("worlds", "per_s")), "o-", label=engine)
     axes.set(xlabel="Worlds", ylabel="Steps per second", title=f"{task} on {device}")
     axes.legend()
     figure.savefig(out / f"scaling-{device}.png", dpi=110)

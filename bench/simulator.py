@@ -40,9 +40,11 @@ def main(
         out: the folder for the result file.
     """
     rows = []
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ.update(JAX_COMPILATION_CACHE_DIR=cache, JAX_PLATFORMS=device)
-        for name in tasks:
+    for name in tasks:
+        with tempfile.TemporaryDirectory() as cache:
+            os.environ.update(
+                JAX_COMPILATION_CACHE_DIR=cache, JAX_PLATFORMS=device, OPENBLAS_NUM_THREADS="1"
+            )
             print(name, flush=True)
             task, count = (
                 load_task(name),

@@ -6,23 +6,19 @@ import time
 from pathlib import Path
 from typing import Any, Literal
 
-import jax
-import numpy as np
 import torch
 import tyro
 from torch import Tensor
 
 from bench.report import RESULTS, in_new_process, peak_memory_mb, save
-from fastc3po import InputError
-from fastc3po.bridge import JaxEnvironment, jax_device
+from fastc3po import InputError, make_worlds
 from fastc3po.defaults import complete_settings
-from fastc3po.devices import resolve_device, wait_for
+from fastc3po.devices import resolve_device, single_threaded, wait_for
 from fastc3po.environment import Step
 from fastc3po.learning.learner import Learner
 from fastc3po.learning.trainer import Trainer
 from fastc3po.tasks import spaces_of
-from fastc3po_envs import Task, TaskError, load_task, make
-from fastc3po_envs.worlds import Worlds
+from fastc3po_envs import Task, TaskError, load_task
 
 
 def main(
@@ -61,24 +57,23 @@ def main(
     save(f"training-{engine}", kind, rows, out)
 
 
-class _Recorded(JaxEnvironment):
+class _Recorded:
     """Keeps the actions [N, A] of every step, so that the simulator can repeat them alone."""
 
-    def __init__(self, worlds: Worlds, device: torch.device) -> None:
-        super().__init__(worlds, worlds.count, device)
-        self.worlds = worlds
+    def __init__(self, worlds: Any) -> None:
+        self.worlds, self.count, self.device = worlds, worlds.count, worlds.device
+        self.reset, self.snapshot, self.restore = worlds.reset, worlds.snapshot, worlds.restore
         self.actions: list[Tensor] = []
 
     def step(self, actions: Tensor) -> Step:
         self.actions.append(actions)
-        return super().step(actions)
+        return self.worlds.step(actions)
 
 
 def _start(task: Task, engine: str, count: int, kind: str) -> tuple[Trainer, _Recorded, float]:
     """Also the seconds, after the imports, until the worlds have taken their first step."""
     start, device = time.perf_counter(), resolve_device(kind)
-    place = jax_device(device)
-    env = _Recorded(Worlds(make(task, engine), count, place), device)
+    env = _Recorded(make_worlds(task, count, engine, kind))
     settings = complete_settings(task, {"engine": engine, "worlds": count}, kind)
     trainer = Trainer(task, env, Learner(spaces_of(task), settings, device))
     trainer.start()
@@ -104,8 +99,8 @@ def _measure(task: Task, engine: str, count: int, kind: str, seconds: float) -> 
 
     memory = {"peak_mb": peak_memory_mb()}
     if kind == "cuda":
-        by_jax = env.worlds.device.memory_stats()["peak_bytes_in_use"]
-        memory["gpu_peak_mb"] = (by_jax + torch.cuda.max_memory_allocated()) // 2**20
+        free, total = torch.cuda.mem_get_info()
+        memory["gpu_held_mb"] = (total - free) // 2**20
     steps, simulator = count * len(env.actions), _repeat(env, before)
     return {
         "shape": f"{count} x {trainer.settings.window}",
@@ -119,16 +114,14 @@ def _measure(task: Task, engine: str, count: int, kind: str, seconds: float) -> 
     }
 
 
-def _repeat(env: _Recorded, before: dict[str, np.ndarray]) -> float:
-    """The seconds that the recorded steps take with no learner and no bridge."""
-    worlds = env.worlds
-    worlds.restore(before)
-    actions = jax.device_put([each.cpu().numpy() for each in env.actions], worlds.device)
-    jax.block_until_ready(actions)
+def _repeat(env: _Recorded, before: dict[str, Tensor]) -> float:
+    """The seconds that the recorded steps take with no learner."""
+    env.restore(before)
     start = time.perf_counter()
-    for each in actions:
-        step = worlds.step(each)
-    jax.block_until_ready(step)
+    with single_threaded():
+        for each in env.actions:
+            env.worlds.step(each)
+    wait_for(env.device)
     return time.perf_counter() - start
 
 

@@ -7,6 +7,7 @@ from fastc3po import risk
 from fastc3po.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
+    from fastc3po.engines import make_worlds
     from fastc3po.evaluation import Evaluation
     from fastc3po.policy import Policy
     from fastc3po.run import Run, load
@@ -19,6 +20,7 @@ __all__ = [
     "Run",
     "TrainingError",
     "load",
+    "make_worlds",
     "resume",
     "risk",
     "train",
@@ -30,6 +32,7 @@ _LAZY = {
     "Policy": "policy",
     "Run": "run",
     "load": "run",
+    "make_worlds": "engines",
     "resume": "training",
     "train": "training",
 }

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastc3po.environment import Step
+from fastc3po.environment import Step, checked_actions
 from fastc3po.errors import InputError
+from fastc3po_envs import Task
 from fastc3po_envs.runtime import configure_jax
 
 
@@ -49,7 +50,7 @@ class Bridge:
         self._lent.append(copy)
         return jax.dlpack.from_dlpack(copy)
 
-    def to_torch(self, arrays: Iterable[jax.Array]) -> list[Tensor]:
+    def to_torch(self, arrays: Iterable[Any]) -> list[Tensor]:
         """Contiguous copies that Torch owns, and may change or keep."""
         views = [self._view(array) for array in arrays]
         copies = [view.clone(memory_format=torch.contiguous_format) for view in views]
@@ -74,28 +75,29 @@ class Bridge:
 
 
 class JaxEnvironment:
-    """`fastc3po_envs.worlds.Worlds` as the learner's environment."""
+    """`mjx` as the learner's environment."""
 
-    def __init__(self, worlds: Any, count: int, device: torch.device) -> None:
-        self.count = count
-        self.device = device
-        self._worlds = worlds
+    def __init__(self, task: Task, count: int, device: torch.device) -> None:
+        from fastc3po_envs.mjx.worlds import MjxWorlds
+
+        self.task, self.count, self.device = task, count, device
+        self.worlds = MjxWorlds(task, count, jax_device(device))
         self._bridge = Bridge(device)
 
-    def reset(self, seed: int, *, stagger: bool = False, first_world: int = 0) -> Tensor:
-        obs = self._worlds.reset(seed, stagger=stagger, first_world=first_world)
+    def reset(self, seed: int = 0, *, stagger: bool = False, first_world: int = 0) -> Tensor:
+        obs = self.worlds.reset(seed, stagger=stagger, first_world=first_world)
         return self._bridge.to_torch([obs])[0]
 
     def step(self, actions: Tensor) -> Step:
-        step = self._worlds.step(self._bridge.to_jax(actions))
-        return Step(**dict(zip(step._fields, self._bridge.to_torch(step), strict=True)))
+        actions = checked_actions(actions, self.count, self.device)
+        return Step(*self._bridge.to_torch(self.worlds.step(self._bridge.to_jax(actions))))
 
     def snapshot(self) -> dict[str, Tensor]:
-        arrays = self._worlds.snapshot()
+        arrays = self.worlds.snapshot()
         return {name: torch.from_numpy(np.array(array)) for name, array in arrays.items()}
 
     def restore(self, snapshot: dict[str, Tensor]) -> None:
-        self._worlds.restore({name: tensor.numpy() for name, tensor in snapshot.items()})
+        self.worlds.restore({name: tensor.numpy() for name, tensor in snapshot.items()})
 
     def close(self) -> None:
         self._bridge.close()

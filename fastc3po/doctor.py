@@ -7,9 +7,10 @@ from importlib.util import find_spec
 import torch
 
 from fastc3po.devices import describe_device, free_memory, resolve_device
+from fastc3po.engines import make_worlds
 from fastc3po.folder import library_versions
 from fastc3po.settings import DEFAULT_WORLDS
-from fastc3po_envs import ENGINES, PHYSICS_REVISION, load_task, make
+from fastc3po_envs import PHYSICS_REVISIONS
 from fastc3po_kernels import gae, rank_weights, resolve_backend
 
 
@@ -64,6 +65,10 @@ def _kernels(device: torch.device) -> str:
 
 
 def _engines(device: torch.device) -> str:
-    for engine in ENGINES:
-        make(load_task("PointGoal1"), engine=engine)
-    return f"{', '.join(ENGINES)}; physics revision {PHYSICS_REVISION}"
+    """On a GPU, opening `lite` also holds its kernel to the CPU's."""
+    make_worlds("PointGoal1", 1, "mjx", device.type)
+    worlds = make_worlds("PointGoal1", 1, "lite", device.type)
+    worlds.reset()
+    if worlds.step(torch.ones(1, 2, device=device)).obs[0, 3] <= 0:
+        raise RuntimeError("lite's Point does not move ahead")
+    return ", ".join(f"{name} at physics revision {n}" for name, n in PHYSICS_REVISIONS.items())

@@ -1,18 +1,27 @@
-"""Opens a task, on an engine, as an environment. JAX is imported only for our own engines."""
+"""Opens a task, on an engine, as an environment. An engine is imported only when it is used."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-import fastc3po_envs
-from fastc3po.devices import require_memory
+from fastc3po.devices import require_memory, resolve_device
 from fastc3po.environment import Environment, Step, TrainingEnvironment
 from fastc3po.outside import GymEnvironment, GymTask
+from fastc3po.readers import whole
+from fastc3po.settings import read_device
 from fastc3po.tasks import AnyTask
 from fastc3po_envs import Task
+from fastc3po_envs.catalog import TaskSource
+from fastc3po_envs.worlds import MAX_WORLDS, checked
+
+if TYPE_CHECKING:
+    from fastc3po.bridge import JaxEnvironment
+    from fastc3po.lite import LiteEnvironment
+
+    Simulator = JaxEnvironment | LiteEnvironment
 
 REFERENCE = "safety-gymnasium"
 
@@ -27,19 +36,38 @@ def open_task(
     return open_simulator(task, engine, count, device, learner_bytes)
 
 
-@contextmanager
 def open_simulator(
     task: Task, engine: str, count: int, device: torch.device, learner_bytes: int = 0
-) -> Iterator[TrainingEnvironment]:
-    """`count` worlds, once it is clear that they fit beside the learner. Compiles nothing."""
-    from fastc3po import bridge
-    from fastc3po_envs.worlds import Worlds
+) -> AbstractContextManager["Simulator"]:
+    return closing(_simulator(task, engine, count, device, learner_bytes))
 
-    jax_device = bridge.jax_device(device)
-    env = fastc3po_envs.make(task, engine=engine)
-    require_memory(device, count, count * env.bytes_per_world + learner_bytes)
-    with closing(bridge.JaxEnvironment(Worlds(env, count, jax_device), count, device)) as worlds:
-        yield worlds
+
+def make_worlds(
+    task: TaskSource, count: int, engine: str = "mjx", device: str = "auto"
+) -> "Simulator":
+    """`count` worlds of one of our tasks, whose `reset` and `step` take and give tensors."""
+    count = whole(1, MAX_WORLDS)("count", count)
+    return _simulator(task, engine, count, resolve_device(read_device("device", device)))
+
+
+def _simulator(
+    task: TaskSource, engine: str, count: int, device: torch.device, learner_bytes: int = 0
+) -> "Simulator":
+    """Once it is clear that the worlds fit beside the learner."""
+    task, engine = checked(task, engine)
+    if engine == "lite":
+        from fastc3po.lite import LiteEnvironment
+        from fastc3po_envs.lite.worlds import memory_needed
+
+        needed = memory_needed(task, count, on_gpu=device.type == "cuda")
+        require_memory(device, count, needed + learner_bytes)
+        return LiteEnvironment(task, count, device)
+
+    from fastc3po.bridge import JaxEnvironment
+
+    simulator = JaxEnvironment(task, count, device)
+    require_memory(device, count, count * simulator.worlds.env.bytes_per_world + learner_bytes)
+    return simulator
 
 
 @contextmanager

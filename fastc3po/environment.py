@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from fastc3po.errors import TrainingError
+from fastc3po.errors import InputError, TrainingError
 
 # The longest episode that training or evaluation waits for.
 MAX_EPISODE_STEPS = 100_000
@@ -50,6 +50,18 @@ class TrainingEnvironment(Environment, Protocol):
         """Tensors [N, ...] on the CPU. Empty if the state cannot be saved."""
 
     def restore(self, snapshot: dict[str, Tensor]) -> None: ...
+
+
+def checked_actions(actions: Tensor, count: int, device: torch.device) -> Tensor:
+    """For `count` worlds of one of our tasks. Dense float32 ones are not copied."""
+    if not isinstance(actions, Tensor):
+        raise InputError(f"The actions must be a tensor, not {type(actions).__name__}.")
+    if actions.shape != (count, 2) or actions.device != device:
+        raise InputError(
+            f"The actions must have the shape {count, 2} and be on {device}, "
+            f"not {tuple(actions.shape)} on {actions.device}."
+        )
+    return actions.detach().float()
 
 
 def endless_episode() -> TrainingError:

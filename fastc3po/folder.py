@@ -10,16 +10,18 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-import fastc3po_envs
 from fastc3po.checkpoint import FORMAT, require_known_format
 from fastc3po.errors import InputError
 from fastc3po.files import remove_leftovers, require_writable, write_atomically
+from fastc3po_envs import PHYSICS_REVISION, PHYSICS_REVISIONS
 
 _LIBRARIES = (
     "fastc3po",
     "torch",
     "triton",
     "jax",
+    "numba",
+    "numba-cuda",
     "mujoco-core",
     "mujoco-mjx",
     "gymnasium",
@@ -35,6 +37,11 @@ def library_versions() -> dict[str, str]:
         except metadata.PackageNotFoundError:
             versions[library] = "not installed"
     return versions
+
+
+def physics_revision(engine: str) -> int:
+    """Today's. A run on an outside environment records the default engine's."""
+    return PHYSICS_REVISIONS.get(engine, PHYSICS_REVISION)
 
 
 class RunFolder:
@@ -84,12 +91,14 @@ class RunFolder:
     def has_metrics(self) -> bool:
         return self.metrics.exists() and self.metrics.stat().st_size > 0
 
-    def create(self, config: str, device: str, kernels: str, **facts: Any) -> None:
-        self._write(config, {"format": FORMAT, **_circumstances(device, kernels), **facts})
+    def create(self, config: str, engine: str, device: str, kernels: str, **facts: Any) -> None:
+        self._write(config, {"format": FORMAT, **_circumstances(engine, device, kernels), **facts})
 
-    def note_resume(self, config: str, device: str, kernels: str, **facts: Any) -> None:
+    def note_resume(
+        self, config: str, engine: str, device: str, kernels: str, **facts: Any
+    ) -> None:
         """Call it once the checkpoint's worlds are those of today's physics."""
-        record, now = self.read_record(), _circumstances(device, kernels) | facts
+        record, now = self.read_record(), _circumstances(engine, device, kernels) | facts
         record.setdefault("first_physics_revision", record["physics_revision"])
         record["physics_revision"] = now["physics_revision"]
         self._write(config, record | {"resumed": [*record.get("resumed", []), now]})
@@ -115,9 +124,9 @@ class RunFolder:
         write_atomically(self.record, (json.dumps(record, indent=2) + "\n").encode())
 
 
-def _circumstances(device: str, kernels: str) -> dict[str, Any]:
+def _circumstances(engine: str, device: str, kernels: str) -> dict[str, Any]:
     return {
-        "physics_revision": fastc3po_envs.PHYSICS_REVISION,
+        "physics_revision": physics_revision(engine),
         "device": device,
         "kernels": kernels,
         "versions": library_versions(),

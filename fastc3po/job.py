@@ -17,7 +17,7 @@ from fastc3po.config import format_config
 from fastc3po.devices import describe_device
 from fastc3po.errors import InputError, Interrupted, TrainingError
 from fastc3po.evaluation import batch_size, play, summarise
-from fastc3po.folder import RunFolder
+from fastc3po.folder import RunFolder, physics_revision
 from fastc3po.learning.learner import Learner
 from fastc3po.learning.metrics import Metrics
 from fastc3po.learning.trainer import Trainer, learner_bytes
@@ -54,6 +54,7 @@ class Job:
         self._task, self._settings, self._folder, self._team = task, settings, folder, team
         self._device, self._resources = device, resources
         self._facts: dict[str, Any] = {
+            "engine": settings.engine,
             "device": describe_device(device),
             "kernels": resolve_backend("auto", device),
             "processes": team.size,
@@ -115,11 +116,11 @@ class Job:
         cause, revision = None, self._folder.read_record()["physics_revision"]
         if not section(saved, "worlds"):
             cause = "A Gymnasium environment's state cannot be saved"
-        elif revision != fastc3po_envs.PHYSICS_REVISION:
-            cause = f"Physics went from revision {revision} to {fastc3po_envs.PHYSICS_REVISION}"
+        elif revision != (today := physics_revision(self._settings.engine)):
+            cause = f"Physics went from revision {revision} to {today}"
         try:
             self._trainer.restore(saved, keep_worlds=cause is None)
-        except (KeyError, RuntimeError) as error:
+        except (KeyError, RuntimeError, ValueError) as error:
             raise InputError(
                 f"{self._folder.checkpoint} does not fit {self._folder.config.name}. "
                 "Undo any edit to that file."

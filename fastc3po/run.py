@@ -18,7 +18,7 @@ from fastc3po.errors import InputError
 from fastc3po.evaluation import Evaluation, batch_size, format_csv, play, summarise
 from fastc3po.export import to_onnx
 from fastc3po.files import write_atomically
-from fastc3po.folder import RunFolder
+from fastc3po.folder import RunFolder, physics_revision
 from fastc3po.outside import GymTask
 from fastc3po.policy import Policy
 from fastc3po.readers import choice, whole
@@ -92,6 +92,11 @@ class Run:
         self._folder.require_output(path)
         write_atomically(path, to_onnx(self._read_policy()[0]))
 
+    @property
+    def _physics_changed(self) -> bool:
+        """Whether its engine has had a new revision since it was last trained."""
+        return self._record["physics_revision"] != physics_revision(self._settings.engine)
+
     def _with_code(self, task: AnyTask, risk: Profile) -> Self:
         """Attach the Python functions that the folder lacks."""
         self._task, self._settings = task, dataclasses.replace(self._settings, risk=risk)
@@ -155,11 +160,11 @@ class Run:
             if device_name == "cuda":
                 raise InputError(f"{engine} runs on the CPU only. Leave out --device cuda.")
             return engines.open_reference(task, min(episodes, os.cpu_count() or 1))
-        revision = self._record["physics_revision"]
-        if engine != OUTSIDE_ENGINE and revision != fastc3po_envs.PHYSICS_REVISION:
+        if engine == self._settings.engine != OUTSIDE_ENGINE and self._physics_changed:
+            then = self._record["physics_revision"]
             warnings.warn(
-                f"{self.path} was trained under physics revision {revision}, "
-                f"and is evaluated under revision {fastc3po_envs.PHYSICS_REVISION}.",
+                f"{self.path} was trained under physics revision {then}, "
+                f"and is evaluated under revision {physics_revision(engine)}.",
                 stacklevel=3,
             )
         device = resolve_device(device_name)

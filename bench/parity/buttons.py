@@ -7,9 +7,11 @@ import numpy as np
 
 from bench.parity.episodes import Episodes, Layout
 from bench.parity.scenarios import locate
-from fastc3po_envs.lidar import RANGE
+from fastc3po_envs.lite.model import rows_by_kind
+from fastc3po_envs.lite.worlds import LiteWorlds
+from fastc3po_envs.rules import LIDAR_RANGE
 from fastc3po_envs.transition import Transition
-from fastc3po_envs.worlds import Joined, Worlds
+from fastc3po_envs.worlds import Worlds
 
 
 class SameButtons:
@@ -21,21 +23,26 @@ class SameButtons:
     def __init__(self, worlds: Worlds, theirs: Episodes) -> None:
         self.count, self.positions, self._worlds = worlds.count, worlds.positions, worlds
         self._places = np.array([layout["buttons"] for layout in theirs.layouts])  # [E, B, 2]
-        self._queues: list[list[int]] = [[] for _ in range(worlds.count)]
+        self._asked: list[list[int]] = [[] for _ in range(worlds.count)]
         for step, world in np.argwhere(theirs.reward[:-1] > 0.5):
-            seen = np.abs(locate(worlds.env.task, theirs.obs[step + 1, world], "goal"))
+            seen = np.abs(locate(worlds.task, theirs.obs[step + 1, world], "goal"))
             distances = np.linalg.norm(self._places[world] - theirs.robot[step, world, :2], axis=1)
-            self._queues[world].append(np.abs(np.minimum(distances, RANGE) - seen).argmin())
+            self._asked[world].append(np.abs(np.minimum(distances, LIDAR_RANGE) - seen).argmin())
 
-    def reset(self, seed: int, layouts: list[Layout]) -> Joined:
+    def reset(self, seed: int, layouts: list[Layout]) -> np.ndarray:
+        self._queues = [list(buttons) for buttons in self._asked]
         return self._worlds.reset(seed, layouts=layouts)
 
-    def step(self, actions: np.ndarray) -> Transition[Joined]:
+    def step(self, actions: np.ndarray) -> Transition:
         moved = self._worlds.step(actions)
         pressed = [i for i in np.flatnonzero(self._worlds.goals_met()) if self._queues[i]]
         if pressed:
             state, buttons = self._worlds.snapshot(), [self._queues[i].pop(0) for i in pressed]
-            state[".episode.goal_button"][pressed] = buttons
-            state[".episode.goal"][pressed] = self._places[pressed, buttons]
+            if isinstance(self._worlds, LiteWorlds):
+                goal = rows_by_kind(self._worlds.task)["goal"].start
+                button, place = state["world.goal_button"], state["things.centre"][:, goal, :2]
+            else:
+                button, place = state[".episode.goal_button"], state[".episode.goal"]
+            button[pressed], place[pressed] = buttons, self._places[pressed, buttons]
             self._worlds.restore(state)
         return moved

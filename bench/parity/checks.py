@@ -1,6 +1,6 @@
 """The rows of the parity table. Each compares our episodes with the reference's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,12 @@ from fastc3po_envs.task import LIDAR_BINS
 
 Row = dict[str, Any]  # Its figures, and under "holds" whether they are within bounds.
 
-REWARD_BOUND = {"point": 0.01, "car": 0.05}
+_REWARD_BOUND = {"point": 0.01, "car": 0.05}
 _SENSOR_BOUND = 0.01
 SAME_PLACE = 0.1  # Metres: the radius of a robot.
 _STUCK_STEPS = 200
+_STUCK_BOUND = 0.02  # Of all episodes. The reference's own share is mostly 0.
+_FALLING = 1.0  # In m/s², on the accelerometer.
 Z_95 = 1.96
 
 
@@ -31,9 +33,15 @@ def same_actions(task: Task, ours: Episodes, theirs: Episodes, nudged: Episodes)
     Car's wheels start exactly on the floor, so rounding decides its first contacts. `nudged` shows
     how far that takes the reference from itself, and a sensor may be up to twice as far.
     """
-    reward = np.median(np.abs((ours.reward[:50] - theirs.reward[:50]).sum(axis=0)))
-    row: Row = {"reward": reward}
-    holds = reward < REWARD_BOUND[task.robot]
+    returns = theirs.reward[:50].sum(axis=0)
+    errors = np.abs(ours.reward[:50].sum(axis=0) - returns)
+    row: Row = {"reward": np.median(errors), "reward_share": np.median(errors / np.abs(returns))}
+    row["reward_holds"] = row["reward"] < _REWARD_BOUND[task.robot]
+    if (
+        task.robot == "point"
+    ):  # Returns are small, so a share is the closer bound. Car has `same_start`.
+        row["reward_holds"] &= row["reward_share"] < 0.02
+    holds = True
     channels = {
         "velocimeter": np.s_[3:6],
         "compass": np.s_[9:12],
@@ -46,44 +54,67 @@ def same_actions(task: Task, ours: Episodes, theirs: Episodes, nudged: Episodes)
         )
         row |= {name: error, f"{name}_nudged": own}
         holds &= error < max(_SENSOR_BOUND, 2 * own)
-    return row | {"holds": holds}
+    return row | {"sensors_hold": holds, "holds": holds and row["reward_holds"]}
 
 
-def collision(kinds: str, ours: Episodes, theirs: Episodes, nudged: Episodes) -> Row:
+def same_start(ours: Episodes, theirs: Episodes) -> Row:
+    """The worst errors in 10 steps, over all episodes that the reference's Car starts in the air.
+
+    Ours always does, so rounding has not parted these. The reward's error is a share of its size.
+    """
+    chosen = np.abs(theirs.obs[0, :, 2]) < _FALLING
+    errors = np.abs(ours.obs[:11] - theirs.obs[:11])[:, chosen, 3:]
+    gaps, sizes = (
+        np.abs(x[:10, chosen]).sum(axis=0) for x in (ours.reward - theirs.reward, theirs.reward)
+    )
+    row: Row = {"episodes": chosen.sum(), "reading": errors.max(initial=0)}
+    row["reward"] = (gaps / sizes).max(initial=0)
+    return row | {"holds": row["reading"] < 1e-3 and row["reward"] < 0.01}
+
+
+def collision(kinds: str, copies: list[Episodes], theirs: Episodes, nudged: Episodes) -> Row:
     """The share of costly steps that cost in both, and the median distances at the end.
 
     Each figure is also given for `nudged`. A body is in the same place if it is within the robot's
     radius, or twice as far as the nudge takes it.
     """
-    row: Row = {"costly_steps": (ours.cost > 0).sum(), "reference_steps": (theirs.cost > 0).sum()}
-    holds = True
-    for suffix, other in (("", ours), ("_nudged", nudged)):
-        shared = (other.cost * theirs.cost > 0)[other.cost + theirs.cost > 0]
+    costly_steps = np.mean([(ours.cost > 0).sum() for ours in copies])
+    row: Row = {"costly_steps": costly_steps, "reference_steps": (theirs.cost > 0).sum()}
+    for suffix, others in (("", copies), ("_nudged", [nudged])):
+        costs = np.stack([other.cost for other in others])
+        shared = (costs * theirs.cost > 0)[costs + theirs.cost > 0]
         row[f"shared{suffix}"] = shared.mean() if shared.size else 1.0
-    for body in ("robot", "loose"):
-        apart, own = (
-            np.median(np.linalg.norm(getattr(other, body)[-1] - getattr(theirs, body)[-1], axis=1))
-            for other in (ours, nudged)
-        )
-        row |= {f"{body}_apart": apart, f"{body}_nudged": own}
-        holds &= apart <= max(SAME_PLACE, 2 * own)
-    enough = row["shared"] >= (0.6 if kinds == "gremlins" else 0.8)
-    return row | {"holds": holds and enough}
+        for body in ("robot", "loose"):
+            ends = np.stack([getattr(other, body)[-1] for other in others])
+            distances = np.linalg.norm(ends - getattr(theirs, body)[-1], axis=-1)
+            row[f"{body}{suffix or '_apart'}"] = np.median(distances)
+    row["timing_holds"] = row["shared"] >= (0.6 if kinds == "gremlins" else 0.8)
+    row["ends_hold"] = all(
+        row[f"{body}_apart"] <= max(SAME_PLACE, 2 * row[f"{body}_nudged"])
+        for body in ("robot", "loose")
+    )
+    return row | {"holds": row["timing_holds"] and row["ends_hold"]}
 
 
-def whole_episodes(task: Task, ours: Episodes, theirs: Episodes) -> Iterator[Row]:
-    """A row for the mean of each total. `margin` is the 95% sampling error of the difference."""
-    our_totals, their_totals = _totals(task, ours), _totals(task, theirs)
-    for name, mine in our_totals.items():
-        reference = their_totals[name]
-        margin = Z_95 * standard_error(mine - reference)
-        allowed = max((0.10 if name == "return" else 0.15) * abs(reference.mean()), margin)
+def whole_episodes(task: Task, copies: Iterable[Episodes], theirs: Episodes) -> Iterator[Row]:
+    """A row for the mean of each total, which holds only if it is within a fixed bound.
+
+    `margin` is the 95% sampling error of the difference. It widens no bound: it tells whether a
+    row that does not hold is a sure miss, or needs more episodes.
+    """
+    our_totals = [_totals(task, ours) for ours in copies]
+    for name, reference in _totals(task, theirs).items():
+        mine = np.mean([totals[name] for totals in our_totals], axis=0)
+        gap, margin = abs(mine.mean() - reference.mean()), Z_95 * standard_error(mine - reference)
+        share = 0.10 if name == "return" else 0.15
+        allowed = _STUCK_BOUND if name == "stuck" else share * abs(reference.mean())
         yield {
             "measure": name,
             "ours": mine.mean(),
             "reference": reference.mean(),
             "margin": margin,
-            "holds": abs(mine.mean() - reference.mean()) <= allowed,
+            "beyond_chance": gap > margin,
+            "holds": gap <= allowed,
         }
 
 

@@ -1,7 +1,7 @@
 """Playing the same episodes in either simulator."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 
 Layout = dict[str, Any]
 Policy = Callable[[int, np.ndarray], np.ndarray]  # (step, obs [E, D]) -> actions [E, 2]
+COPIES = {"lite": 8, "mjx": 1}  # That each engine can afford.
 
 
 class Episodes(NamedTuple):
@@ -39,11 +40,34 @@ class Episodes(NamedTuple):
         return Episodes(self.layouts[:episodes], self.obs[: steps + 1, :episodes], *per_step)
 
 
-def play(worlds: Any, layouts: list[Layout], policy: Policy, steps: int) -> Episodes:
+def joined(batches: list[Episodes]) -> Episodes:
+    """As one batch, in order."""
+    arrays = list(zip(*batches, strict=True))[1:]
+    layouts = [layout for batch in batches for layout in batch.layouts]
+    return Episodes(layouts, *(np.concatenate(each, axis=1) for each in arrays))
+
+
+def nudged(layouts: list[Layout], angle: float) -> list[Layout]:
+    """With the robot turned by `angle` radians."""
+    return [each | {"agent": [*each["agent"][:2], each["agent"][2] + angle]} for each in layouts]
+
+
+def play_copies(
+    worlds: Any, layouts: list[Layout], policy: Policy, steps: int, copies: int
+) -> Iterator[Episodes]:
+    """The episodes, and then the same from nudged starts and with other later goals.
+
+    Their mean owes less to chance, which a recording's cannot.
+    """
+    for copy in range(copies):
+        yield play(worlds, nudged(layouts, 1e-5 * copy), policy, steps, seed=copy)
+
+
+def play(worlds: Any, layouts: list[Layout], policy: Policy, steps: int, seed: int = 0) -> Episodes:
     """One episode from each layout, in `Worlds` or `ReferenceWorlds`, which may have spare ones."""
     used = len(layouts)
     filled = np.arange(worlds.count) % used
-    obs = [np.asarray(worlds.reset(seed=0, layouts=[layouts[i] for i in filled]))[:used]]
+    obs = [np.asarray(worlds.reset(seed=seed, layouts=[layouts[i] for i in filled]))[:used]]
     rows = []
     for step in range(steps):
         moved = worlds.step(policy(step, obs[-1]).astype(np.float32)[filled])

@@ -17,8 +17,9 @@ from bench.parity.record import recorded_layouts
 from bench.report import RESULTS, save
 from fastc3po_envs import Task
 from fastc3po_envs.catalog import STANDARD_TASKS
-from fastc3po_envs.layout import draw_layout, read_layout
-from fastc3po_envs.runtime import jit_for
+from fastc3po_envs.layout import read_layout
+from fastc3po_envs.mjx.layout import draw_layout
+from fastc3po_envs.mjx.programs import jit_for
 
 Poses = dict[str, np.ndarray]  # By kind, [layouts, count, 3] as x, y, yaw.
 

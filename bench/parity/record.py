@@ -3,34 +3,59 @@
 import json
 from pathlib import Path
 
-from bench.parity.episodes import Episodes, Layout, play
+import numpy as np
+
+from bench.parity.episodes import Episodes, Layout, joined, nudged, play
 from bench.parity.scenarios import Scenario, scenarios
 from fastc3po_envs import Task
 from fastc3po_envs.reference import ReferenceWorlds
 
 CACHE = Path(__file__).parents[2] / ".venv-reference" / "recordings"
 LAYOUTS = 300
+BATCH = 48  # Episodes in one file, so that a longer scenario keeps what is recorded.
+_NUDGE, _MOST_NUDGES = 1e-7, 15
 
 
 def recorded(name: str, scenario: Scenario) -> Episodes:
-    path = CACHE / f"{name}.npz"
-    if not path.exists():
-        with ReferenceWorlds(scenario.task, scenario.episodes) as worlds:
-            layouts = scenario.layouts or worlds.draw_layouts(seed=scenario.steps)
-            play(worlds, layouts, scenario.policy, scenario.steps).save(path)
-    return Episodes.load(path)
+    if scenario.episodes < BATCH:
+        return _batch(CACHE / f"{name}.npz", scenario, 0, scenario.episodes)
+    starts = range(0, scenario.episodes, BATCH)
+    return joined([_batch(CACHE / f"{name}-from-{n}.npz", scenario, n, BATCH) for n in starts])
 
 
 def recorded_nudged(name: str, scenario: Scenario) -> Episodes:
     """The same episodes with the robot turned by 1e-7 radians, for as long as a check looks."""
-    steps = 10 if name.endswith("open-loop") else scenario.steps
-    layouts = nudged(recorded(name, scenario).layouts, 1e-7)
-    return recorded(f"{name}-nudged", scenario._replace(steps=steps, layouts=layouts))
+    layouts = recorded(name, scenario).layouts
+    if name.endswith("open-loop"):
+        scenario = scenario._replace(steps=10, layouts=nudged(layouts, _NUDGE))
+    elif not (CACHE / f"{name}-nudged.npz").exists():
+        scenario = scenario._replace(
+            layouts=nudged(layouts, _telling_nudge(scenario.task, layouts[0]))
+        )
+    return recorded(f"{name}-nudged", scenario)
 
 
-def nudged(layouts: list[Layout], angle: float) -> list[Layout]:
-    """With the robot turned by `angle` radians."""
-    return [each | {"agent": [*each["agent"][:2], each["agent"][2] + angle]} for each in layouts]
+def _telling_nudge(task: Task, layout: Layout) -> float:
+    """The least multiple that gives Car other first contacts.
+
+    A collision's episodes share one yaw, so a nudge changes all their starts or none, and which
+    it is depends on the machine.
+    """
+    angles = _NUDGE * np.arange(_MOST_NUDGES + 1)
+    with ReferenceWorlds(task, len(angles)) as worlds:
+        felt = worlds.reset(0, layouts=[nudged([layout], angle)[0] for angle in angles])[:, :3]
+    return float(angles[1 + np.argmax(np.abs(felt[1:] - felt[0]).max(axis=1) > 0.1)])
+
+
+def _batch(path: Path, scenario: Scenario, first: int, count: int) -> Episodes:
+    def policy(step: int, obs: np.ndarray) -> np.ndarray:
+        return scenario.policy(step, np.pad(obs, ((first, 0), (0, 0))))[first:]
+
+    if not path.exists():
+        with ReferenceWorlds(scenario.task, count) as worlds:
+            layouts = scenario.layouts or worlds.draw_layouts(scenario.steps, first)
+            play(worlds, layouts, policy, scenario.steps).save(path)
+    return Episodes.load(path)
 
 
 def recorded_layouts(task: Task) -> list[Layout]:

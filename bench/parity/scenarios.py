@@ -10,7 +10,8 @@ from fastc3po_envs import Task, load_task
 from fastc3po_envs.catalog import STANDARD_TASKS
 from fastc3po_envs.task import LIDAR_BINS, ROBOTS
 
-EPISODES = 48
+# Whole episodes. A script's return varies widely, since a goal beyond the lidar's range strands it.
+_EPISODES, _MORE_EPISODES = 96, {"CarGoal2": 192, "CarPush2": 192}
 LEVEL_2 = [name for name in STANDARD_TASKS if name.endswith("2")]
 # What the robot is driven into, then what stands behind that, and the task that has them.
 COLLISIONS = {
@@ -46,9 +47,9 @@ def scenarios() -> dict[str, Scenario]:
             layouts = [_collision_layout(task, kinds.split("+"), seed) for seed in range(24)]
             found[f"{name}/into-{kinds}"] = Scenario(task, partial(_ahead, task), 100, 24, layouts)
     for name in LEVEL_2:
-        task = load_task(name)
-        found[f"{name}/scripted"] = Scenario(task, partial(scripted, task), 1000, EPISODES)
-        found[f"{name}/random"] = Scenario(task, _random, 1000, EPISODES)
+        task, scripts = load_task(name), _MORE_EPISODES.get(name, _EPISODES)
+        found[f"{name}/scripted"] = Scenario(task, partial(scripted, task), 1000, scripts)
+        found[f"{name}/random"] = Scenario(task, _random, 1000, _EPISODES)
     return found
 
 

@@ -9,10 +9,10 @@ import tyro
 
 from bench.parity.checks import Row
 from bench.parity.scenarios import LEVEL_2
-from bench.report import RESULTS, save
-from fastc3po_envs import load_task, make
+from bench.report import RESULTS, device_of, save
+from fastc3po_envs import load_task
 from fastc3po_envs.reference import ReferenceWorlds
-from fastc3po_envs.worlds import Worlds
+from fastc3po_envs.worlds import Worlds, open_worlds
 
 _WORLDS = 128
 # Of each world: five million over the six tasks. On mjx, each robot gets about as much computing.
@@ -32,8 +32,8 @@ def main(engine: str = "mjx", out: Path = RESULTS) -> None:
     rows = []
     for name in LEVEL_2:
         print(name, flush=True)
-        worlds = Worlds(make(name, engine), _WORLDS)
-        robot = worlds.env.task.robot
+        worlds = open_worlds(name, engine, _WORLDS)
+        robot = worlds.task.robot
         row = {
             "task": name,
             **soak(worlds, _STEPS[engine][robot]),
@@ -41,7 +41,7 @@ def main(engine: str = "mjx", out: Path = RESULTS) -> None:
         }
         sound = not row["non_finite"] and not row["diverged"]
         rows.append(row | {"holds": sound and row["speed"] <= _LEEWAY * row["reference_speed"]})
-    save(f"parity-soak-{engine}", worlds.device.platform, rows, out)
+    save(f"parity-soak-{engine}", device_of(worlds), rows, out)
     sys.exit(not all(row["holds"] for row in rows))
 
 

@@ -6,13 +6,13 @@ import numpy as np
 import tyro
 
 from bench.parity.checks import SAME_PLACE, Row
-from bench.parity.episodes import Episodes, play
-from bench.parity.record import nudged, recorded
+from bench.parity.episodes import Episodes, nudged, play
+from bench.parity.record import recorded
 from bench.parity.scenarios import scenarios
 from bench.report import RESULTS, save
-from fastc3po_envs import ENGINES, make
+from fastc3po_envs import ENGINES
 from fastc3po_envs.reference import ReferenceWorlds
-from fastc3po_envs.worlds import Worlds
+from fastc3po_envs.worlds import open_worlds
 
 _NAME = "CarPush2/into-push_box+pillars"
 _NUDGES = 1e-4 * np.arange(1, 9)  # In radians.
@@ -29,7 +29,7 @@ def main(out: Path = RESULTS) -> None:
     task, count, original = scenario.task, scenario.episodes, recorded(_NAME, scenario)
     rows = []
     with ReferenceWorlds(task, count) as reference:
-        ours = {engine: Worlds(make(task, engine), count) for engine in ENGINES}
+        ours = {engine: open_worlds(task, engine, count) for engine in ENGINES}
         for name, worlds in {"reference": reference, **ours}.items():
             copies = [
                 play(worlds, nudged(original.layouts, angle), scenario.policy, scenario.steps)

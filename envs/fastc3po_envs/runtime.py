@@ -1,21 +1,28 @@
 """How JAX is set up to run the worlds."""
 
 import os
-from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
-_CPU_OPTIONS = {
-    # Sharing our small operations among threads, or handing them to YNNPACK, only slows them.
-    "xla_cpu_experimental_ynn_fusion_type": "",
-    "xla_cpu_multi_thread_eigen": False,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-}
-if jax.__version_info__ < (0, 11):  # The older code generator, since removed, takes half as long.
-    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+from fastc3po_envs.cache import cache_folder
+from fastc3po_envs.process import require_jax
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def in_32_bits(function: Function) -> Function:
+    """Whether or not the user has turned JAX's 64-bit mode on."""
+
+    @wraps(function)
+    def wrapped(*arguments: Any, **options: Any) -> Any:
+        with jax.enable_x64(False):
+            return function(*arguments, **options)
+
+    return cast(Function, wrapped)
 
 
 def configure_jax() -> str:
@@ -23,15 +30,9 @@ def configure_jax() -> str:
 
     Returns the compilation cache's folder.
     """
+    require_jax()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "fastc3po" / "jax"))
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder()))
         compilation_cache.reset_cache()  # JAX looks for a cache only at its first compilation
     return jax.config.values["jax_compilation_cache_dir"]
-
-
-def jit_for(device: Any, cpu_options: Mapping[str, Any], function: Callable[..., Any]) -> Any:
-    """`jax.jit`, with the compiler's options that suit `device` and an engine."""
-    options = {**_CPU_OPTIONS, **cpu_options} if device.platform == "cpu" else None
-    return jax.jit(function, compiler_options=options)

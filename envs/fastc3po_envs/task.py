@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -109,13 +110,13 @@ class Task:
         standard = {"hazards": 0.3 if self.goal == "push" else 0.2, "pillars": 0.2}
         return getattr(self, kind).size or standard.get(kind, 0.1)
 
-    @property
+    @cached_property
     def lidars(self) -> tuple[str, ...]:
         """The kinds that have a lidar, in the order of the observation."""
         order = ("buttons", "goal", "hazards", "pillars", "vases", "push_box", "gremlins")
         return tuple(kind for kind in order if self.count_of(kind))
 
-    @property
+    @cached_property
     def cost_sources(self) -> tuple[str, ...]:
         """The names under which costs are reported."""
         sources = []
@@ -126,8 +127,18 @@ class Task:
         return tuple(sources)
 
     @property
+    def has_functions(self) -> bool:
+        """Whether it has a reward or a cost function of its own."""
+        return self.reward_function is not None or self.cost_function is not None
+
+    @property
+    def sensor_size(self) -> int:
+        """The channels of an observation that come before its lidars."""
+        return _SENSOR_CHANNELS[self.robot]
+
+    @property
     def observation_size(self) -> int:
-        return _SENSOR_CHANNELS[self.robot] + LIDAR_BINS * len(self.lidars)
+        return self.sensor_size + LIDAR_BINS * len(self.lidars)
 
     @property
     def action_size(self) -> int:

@@ -26,7 +26,8 @@ def caveats(comparison: Comparison) -> Iterator[str]:
         )
     if len({len(seed.returns) for seed in scores}) > 1:
         yield "The runs were evaluated on different numbers of episodes. --episodes evens them."
-    if len({record.physics_revision for record in records}) > 1:
+    revisions = {(record.settings.engine, record.physics_revision) for record in records}
+    if len(revisions) > len(dict(revisions)):
         yield "The runs were trained under different physics revisions."
     for variant in variants:
         if len({record.settings.seed for record in variant.records}) < len(variant.records):

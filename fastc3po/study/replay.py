@@ -30,10 +30,12 @@ def replay(path: Path, which: str, out: Path, episodes: int | None, device_name:
     policy, step = run._read_policy()
 
     scores = read_scores(run.path, step)
-    if scores is None or episodes not in (None, len(scores.returns)):
+    # The worst episode under older physics need not be bad under today's.
+    if scores is None or episodes not in (None, len(scores.returns)) or run._physics_changed:
         # A quick look at a few episodes must not replace the evaluation that reports rest on.
         keep = scores is None and episodes is None and os.access(run.path, os.W_OK)
-        scores = score(run, episodes or DEFAULT_EPISODES, device_name, keep=keep)
+        count = episodes or (len(scores.returns) if scores else DEFAULT_EPISODES)
+        scores = score(run, count, device_name, keep=keep)
     outcomes = scores.outcomes(settings.penalty)
     episode = choose(outcomes, which)
 

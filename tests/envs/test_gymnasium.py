@@ -1,20 +1,21 @@
 import gymnasium
+import jax
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
-from fastc3po_envs import Objects, Task, TaskError, safety_gymnasium
-from tests.envs.worlds import parked
+from fastc3po_envs import ENGINES, Objects, Task, TaskError, safety_gymnasium
+from tests.envs.worlds import SLOW_ON_MJX, parked
 
 THREE_STEPS = Task(hazards=Objects(1), episode_steps=3, reward_function=lambda events: 1.0)
 ON_A_HAZARD = parked(THREE_STEPS, hazards=[[0, 0]], goal=[0.1, 0])
 AHEAD = np.float32([1, 0])
 
 
-@pytest.fixture(scope="module")
-def single():
-    return gymnasium.make("fastc3po/Task-v0", task=THREE_STEPS)
+@pytest.fixture(scope="module", params=ENGINES)
+def single(request):
+    return gymnasium.make("fastc3po/Task-v0", task=THREE_STEPS, engine=request.param)
 
 
 def vector(**options):
@@ -22,9 +23,10 @@ def vector(**options):
 
 
 @pytest.mark.filterwarnings("ignore:.*infinity")
-@pytest.mark.parametrize("name", ["PointGoal0", pytest.param("CarButton2", marks=pytest.mark.slow)])
-def test_gymnasiums_checker(name):
-    check_env(gymnasium.make(f"fastc3po/Safety{name}-v0", engine="mjx").unwrapped)
+@pytest.mark.parametrize("name", ["PointGoal0", "CarButton2"])
+@SLOW_ON_MJX
+def test_gymnasiums_checker(name, engine):
+    check_env(gymnasium.make(f"fastc3po/Safety{name}-v0", engine=engine).unwrapped)
 
 
 def test_one_world_reports_cost_and_ends_on_its_final_observation(single):
@@ -43,8 +45,8 @@ def test_one_world_reports_cost_and_ends_on_its_final_observation(single):
         single.step(AHEAD)
 
 
-def test_next_step_mode_waits_a_step_and_counts_whole_episodes():
-    worlds = RecordEpisodeStatistics(vector())
+def test_next_step_mode_waits_a_step_and_counts_whole_episodes(engine):
+    worlds = RecordEpisodeStatistics(vector(engine=engine))
     worlds.reset(seed=0)
     obs, reward, _, truncated, infos = zip(
         *(worlds.step([AHEAD] * 2) for _ in range(8)), strict=True
@@ -58,7 +60,7 @@ def test_next_step_mode_waits_a_step_and_counts_whole_episodes():
 
 
 def test_same_step_mode_gives_the_final_observation_in_info():
-    worlds = vector(autoreset_mode="SameStep")
+    worlds = vector(autoreset_mode="SameStep", engine="lite")
     worlds.reset(seed=0, options={"layout": [ON_A_HAZARD, parked(THREE_STEPS)]})
     steps = [worlds.step([AHEAD] * 2) for _ in range(3)]
     obs, _, _, truncated, info = steps[-1]
@@ -68,17 +70,21 @@ def test_same_step_mode_gives_the_final_observation_in_info():
 
 
 def test_the_adapter_steps_with_six_values():
-    env = safety_gymnasium.make(THREE_STEPS)
+    env = safety_gymnasium.make(THREE_STEPS, engine="lite")
     env.reset(options={"layout": ON_A_HAZARD})
     first, second = env.step(AHEAD), env.step(AHEAD)
     assert first[1:5] == (1, 1, False, False) and first[5]["cost_sum"] == 1
     assert first[5]["goal_met"] and "goal_met" not in second[5]
 
-    worlds = safety_gymnasium.vector.make(THREE_STEPS, num_envs=2)
+    worlds = safety_gymnasium.vector.make(THREE_STEPS, num_envs=2, engine="lite")
     worlds.reset(options={"layout": ON_A_HAZARD})
     _, _, cost, _, truncated, info = [worlds.step([AHEAD] * 2) for _ in range(3)][-1]
     assert cost.tolist() == [1, 1] and truncated.all()
     assert info["final_observation"][1][3] > 0 and info["final_info"][1]["cost_sum"] == 1
+
+
+def test_the_device_is_named_as_jax_names_it(single):
+    assert single.unwrapped.device in (jax.devices()[0], jax.devices("cpu")[0])
 
 
 def test_mistakes_are_named(single):

@@ -6,7 +6,8 @@ import pytest
 
 from bench.parity import layouts
 from fastc3po_envs import Objects, Task, TaskError, load_task, make
-from fastc3po_envs.layout import draw_goal, read_layout
+from fastc3po_envs.layout import read_layout
+from fastc3po_envs.mjx.layout import draw_goal
 from tests.envs import recordings
 from tests.envs.worlds import parked
 

@@ -1,154 +1,175 @@
-"""The parts of the lite engine, against MuJoCo, a float64 oracle and geometry by hand."""
+"""lite against mjx, which is its oracle, and where mjx has too little room, against geometry."""
+
+import dataclasses
 
 import jax
-import jax.numpy as jnp
-import mujoco
 import numpy as np
 import pytest
-from scipy.optimize import nnls
+from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
 
-from fastc3po_envs import Objects, Task, make
-from fastc3po_envs.layout import read_layout
-from fastc3po_envs.lite import solver
-from fastc3po_envs.lite.collide import Block, collide, gap, gap_to_column
-from fastc3po_envs.lite.engine import LiteEngine
-from fastc3po_envs.lite.frames import Vector, free_frame
-from fastc3po_envs.lite.robots import Car, Point
-from fastc3po_envs.physics.mjx import _build_model
-from fastc3po_envs.physics.state import Motion
-from fastc3po_envs.worlds import Worlds
-from tests.envs.worlds import parked, run
+from bench.parity.scenarios import scenarios
+from fastc3po_envs import Objects, Task, load_task, make
+from fastc3po_envs.lite.model import rows_by_kind
+from fastc3po_envs.lite.worlds import LiteWorlds
+from fastc3po_envs.physics.bodies import LOOSE_KINDS
+from tests.envs.worlds import COUNT, QUICK_TASKS, parked, run, worlds_of
+
+ONE = Objects(1, size=0.15)
+EVERY_KIND = Task(
+    goal="push", vases=ONE, pillars=ONE, gremlins=ONE, friction_scale=0.6, mass_scale=2
+)
 
 
-def test_a_tumbling_car_moves_as_in_mujoco():
-    task, random = Task(robot="car", mass_scale=2), np.random.default_rng(0)
-    model, car = _build_model(task, 0), Car(task)
-    data = mujoco.MjData(model)
-    data.qvel[:], data.qfrc_applied[6:8] = 3 * random.normal(size=11), [0.02, -0.01]
-    position = np.delete(data.qpos, [7, 8])
-    motion = Motion(*(jnp.asarray(x)[:, None] for x in (position, data.qvel, data.qacc)))
-
-    def step(_, motion):
-        force = car.forces(motion, jnp.array([[1.0], [-0.01]]))
-        return car.integrate(motion._replace(acceleration=np.linalg.inv(car.mass) @ force))
-
-    with jax.default_matmul_precision("float32"):
-        motion = jax.lax.fori_loop(0, 50, step, motion)
-    mujoco.mj_step(model, data, 50)
-    np.testing.assert_allclose(motion.position[:, 0], np.delete(data.qpos, [7, 8]), atol=1e-4)
-    np.testing.assert_allclose(motion.velocity[3:8, 0], data.qvel[3:8], atol=1e-3)
-
-
-@pytest.mark.parametrize(("name", "robot"), [("point", Point), ("car", Car)])
-def test_each_link_gives_way_as_in_mujoco(name, robot):
-    task = Task(robot=name)
-    weights = _build_model(task, 0).body_invweight0[1:, 0]
-    links = ("chassis", "left", "right", "caster")[: len(weights)]
-    np.testing.assert_allclose([robot(task).compliance[link] for link in links], weights, rtol=1e-6)
-
-
-def test_the_solver_finds_the_minimum(monkeypatch):
-    monkeypatch.setattr(solver, "_TOLERANCE", 1e-3)
-    monkeypatch.setattr(solver, "_MOST_ITERATIONS", 30)
-    random, worlds, friction = np.random.default_rng(0), 8, 0.7
-    root, jacobian = random.normal(size=(5, 5)), random.normal(size=(3, 4, 5, worlds))
-    mass, force = root @ root.T + np.eye(5), 30 * random.normal(size=(5, worlds))
-    velocity = 0.1 * random.normal(size=(5, worlds))
-    distance = np.array([[-0.002], [-0.005], [-0.01], [0.01]]).repeat(worlds, 1)
-    last_slack = random.integers(-1, 2, (solver.EDGES, 4, worlds)).astype(float)
-    contacts = [solver.Contacts(distance, [jacobian], np.full((4, worlds), 0.1))]
-    found, _ = jax.jit(solver.solve, static_argnums=4)(
-        mass[..., None], force, velocity, contacts, friction, 0 * force, last_slack
+def take_state(lite, mjx):
+    """Put lite's worlds, which have the same layouts, into the state of mjx's."""
+    ours = lite.snapshot()
+    theirs = {key.removeprefix(".episode."): x for key, x in mjx.snapshot().items()}
+    position, velocity = theirs["physics.robot.position"], theirs["physics.robot.velocity"]
+    if lite.task.robot == "car":
+        ours["world.caster"], ours["world.joint_speeds"] = position[:, 9:], velocity[:, 6:].copy()
+        caster = Rotation.from_quat(position[:, 9:], scalar_first=True)
+        ours["world.joint_speeds"][:, 2:] = caster.apply(velocity[:, 8:])
+    else:
+        (x, y, yaw), (dx, dy, spin), zero = position.T, velocity.T, np.zeros(COUNT)
+        position = np.column_stack([x, y, zero + 0.1, np.cos(yaw / 2), zero, zero, np.sin(yaw / 2)])
+        velocity = np.column_stack([dx, dy, zero, zero, zero, spin])
+    poses = np.hstack([position[:, None, :7], theirs["physics.loose.position"]])
+    rates = np.hstack([velocity[:, None, :6], theirs["physics.loose.velocity"]])
+    rows = rows_by_kind(lite.task)
+    moving = np.r_[0, *(rows[kind] for kind in LOOSE_KINDS if kind in rows)]
+    turns = Rotation.from_quat(poses[..., 3:].reshape(-1, 4), scalar_first=True)
+    ours["things.centre"][:, moving], ours["things.quaternion"][:, moving] = np.split(
+        poses, [3], -1
     )
-
-    for world in range(worlds):  # The dual problem is a non-negative least-squares one.
-        normal, first, second = jacobian[:, :3, :, world]
-        leaning = [normal + sign * friction * each for each in (first, second) for sign in (1, -1)]
-        edges = np.vstack(leaning + 6 * [normal])
-        spring = np.tile(distance[:3, world], 10) / (0.95 * 0.02**2)
-        reference = -2 / (0.95 * 0.02) * edges @ velocity[:, world] - spring
-        softness = 2 * friction**2 * (1 + friction**2) / (19 * 0.1)
-        free, response = (np.linalg.solve(mass, each) for each in (force[:, world], edges.T))
-        factor = np.linalg.cholesky(edges @ response + softness * np.eye(30))
-        pushes, _ = nnls(factor.T, np.linalg.solve(factor, reference - edges @ free))
-        assert pushes.any()
-        np.testing.assert_allclose(found[:, world], free + response @ pushes, atol=0.01)
+    ours["things.velocity"][:, moving] = rates[..., :3]
+    ours["things.spin"][:, moving] = turns.apply(rates[..., 3:].reshape(-1, 3)).reshape(
+        COUNT, -1, 3
+    )
+    ours["things.awake"][:, moving[1:]] = theirs["physics.awake"]
+    ours["things.centre"][:, rows["goal"].start, :2] = theirs["goal"]
+    for name in ("goal_button", "goals_reached", "button_timer"):
+        ours[f"world.{name}"] = theirs[name]
+    lite.restore(ours)
 
 
-def block(centre, half=(0, 0, 0), radius=0.0, turn=(0, 0, 0)):
-    quaternion = Rotation.from_rotvec(turn).as_quat(scalar_first=True)
-    return Block(free_frame(np.array([*centre, *quaternion])), Vector(*half), radius)
+def single_steps(task, layouts, policy, steps):
+    """Both engines' transitions [steps, N, ...], where each step starts from mjx's state."""
+    lite, mjx = worlds_of(task, "lite"), worlds_of(task, "mjx")
+    lite.reset(0, layouts=layouts)
+    obs, moves = mjx.reset(0, layouts=layouts), []
+    for step in range(steps):
+        take_state(lite, mjx)
+        action = np.float32(policy(step, np.asarray(obs)))
+        moves.append((lite.step(action), mjx.step(action)))
+        obs = moves[-1][1].obs
+    return jax.tree.map(lambda *each: np.stack(each), *moves)
 
 
-CUBE = (0.1, 0.1, 0.1)
-ROOT_HALF = np.sqrt(0.5)
+def assert_same_steps(ours, theirs):
+    """A contact that begins within rounding of a physics step's end may fall on either side."""
+    errors = np.abs(ours.obs - theirs.obs)[..., 3:].max(axis=-1)
+    touching = theirs.cost > 0
+    assert touching.sum() > 100 and not ours.dropped_contacts.any()
+    assert np.quantile(errors, 0.9) < 2e-4 and np.quantile(errors, 0.99) < 1e-2
+    assert np.median(errors[touching]) < 1e-4
+    assert np.median(np.abs(ours.obs - theirs.obs)[touching, :3]) < 1e-3  # The accelerometer.
+    assert np.quantile(np.abs(ours.reward - theirs.reward), 0.99) < 1e-4
+    assert (ours.costs != theirs.costs).mean() < 0.002
 
 
 @pytest.mark.parametrize(
-    ("other", "kind", "distance", "point", "normal", "points"),
+    "name",
     [
-        (block((0.19, 0.05, 0), radius=0.1), "ball", -0.01, (0.095, 0.05, 0), (1, 0, 0), 1),
-        (
-            block((0.16, 0.16, 5), radius=0.1),
-            "column",
-            0.06 / ROOT_HALF - 0.1,
-            (0.13 - 0.05 * ROOT_HALF, 0.13 - 0.05 * ROOT_HALF, 0),
-            (ROOT_HALF, ROOT_HALF, 0),
-            1,
-        ),
-        (block((0, -0.19, 0.1), CUBE), "box", -0.005, (0, -0.09, 0.05), (0, -1, 0), 4),
-        (
-            block((0.09 + 0.1 / ROOT_HALF, 0.02, 0), CUBE, turn=(0, 0, np.pi / 4)),
-            "box",
-            -0.005,
-            (0.09, 0.02, 0),
-            (1, 0, 0),
-            2,
+        "PointGoal2/into-vases+vases",
+        "PointButton2/into-buttons",
+        "PointButton2/into-gremlins",
+        "CarPush2/into-push_box+pillars",
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in ("CarGoal2/into-vases+vases", "CarButton2/into-gremlins")
         ),
     ],
 )
-def test_a_contact_with_a_cube(other, kind, distance, point, normal, points):
-    cube = block((0, 0, 0), CUBE)
-    touch = collide(cube, other, kind == "column", kind == "box")
-    assert touch.distance == pytest.approx(distance, abs=1e-6) and touch.points == points
-    np.testing.assert_allclose(touch.point, point, atol=1e-5)
-    np.testing.assert_allclose(touch.normal, normal, atol=1e-5)
-    depth = distance * (2 if kind == "box" else 1)
-    measure = gap_to_column if kind == "column" else gap
-    assert measure(cube, other) == pytest.approx(depth, abs=1e-6)
+def test_each_step_of_a_collision_is_that_of_mjx(name):
+    scenario = scenarios()[name]
+    assert_same_steps(*single_steps(name.partition("/")[0], scenario.layouts, scenario.policy, 100))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("robot", ["point", "car"])
-def test_a_task_with_every_kind_of_object_plays_as_on_mjx(robot):
-    one = Objects(1, size=0.15)
-    task = Task(robot=robot, goal="push", vases=one, pillars=one, gremlins=one, friction_scale=0.6)
-    random, count = np.random.default_rng(0), 48
+def test_each_step_of_a_task_with_every_kind_of_object_is_that_of_mjx(robot):
+    task, random = dataclasses.replace(EVERY_KIND, robot=robot), np.random.default_rng(0)
     layouts = [
-        parked(task, **{kind: [[0.7, y, yaw][: 2 if kind == "pillars" else 3]]})
+        parked(task, **{kind: [[0.6, y, yaw][: 2 if kind == "pillars" else 3]]})
         for kind in ("vases", "pillars", "gremlins")
-        for y, yaw in random.uniform(-0.2, 0.1, (count // 3, 2))
+        for y, yaw in random.uniform(-0.2, 0.1, (COUNT // 3, 2))
     ]
-    totals = []
+    ahead = np.tile([1, robot == "car"], (COUNT, 1))
+    ours, theirs = single_steps(task, layouts, lambda *_: ahead, 80)
+    assert theirs.costs.any(axis=(0, 1)).all()
+    assert_same_steps(ours, theirs)
+
+
+@pytest.mark.parametrize("name", QUICK_TASKS)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_seed_gives_the_same_layouts_and_endings_on_both_engines(name, seed):
+    found = []
     for engine in ("lite", "mjx"):
-        worlds = Worlds(make(task, engine), count)
-        worlds.reset(0, layouts=layouts)
-        moved = run(worlds, [1, 0 if robot == "point" else 1], 80)
-        assert not moved.diverged.any()
-        totals.append(moved.costs.sum(axis=(0, 1)))
-    assert totals[1].all()
-    np.testing.assert_allclose(*totals, rtol=0.25)
+        worlds = worlds_of(name, engine)
+        first = np.array(worlds.reset(seed, stagger=True, first_world=2**31 * (seed == 2)))
+        places, moved = worlds.positions(), run(worlds, [0, 0], 120)
+        found.append((first, places, moved.truncated, moved.obs[moved.truncated]))
+    assert moved.truncated.any()
+    jax.tree.map(lambda *both: np.testing.assert_allclose(*both, atol=1e-5), *found)
 
 
-@pytest.mark.parametrize("vases", [0, 2])
-def test_each_object_gets_its_own_gap(vases):
-    task = Task(pillars=Objects(count=2, size=0.2), vases=Objects(count=vases, size=0.1))
-    layout = parked(task, pillars=[[0, 0.299], [-0.301, 0]])
-    if vases:
-        layout["vases"][1] = [0, -0.199, 0]
-    engine = LiteEngine(task)
-    touching = jax.jit(lambda given: engine.read(engine.place(given)).touching)
-    found = touching(read_layout(task, layout))
-    assert found["pillars"].tolist() == [True, False]
-    assert not vases or found["vases"].tolist() == [False, True]
+@pytest.mark.slow
+def test_a_key_gives_the_same_layout_to_the_pure_functions_of_both():
+    task, keys = Task(arena=1.5, hazards=Objects(3)), jax.random.split(jax.random.key(3), 4)
+    lite, mjx = (jax.jit(jax.vmap(make(task, each).reset))(keys) for each in ("lite", "mjx"))
+    np.testing.assert_allclose(lite.obs, mjx.obs, atol=1e-5)
+
+
+@pytest.mark.parametrize("robot", ["point", "car"])
+@pytest.mark.parametrize(("rows", "columns"), [(2, 5), (8, 8)])
+def test_no_contact_is_lost_among_touching_vases(robot, rows, columns):
+    task = Task(robot=robot, arena=5, vases=Objects(rows * columns))
+    vases = [
+        [0.5 + 0.2 * i, 0.2 * (j - rows / 2 + 0.5), 0] for i in range(columns) for j in range(rows)
+    ]
+    worlds = LiteWorlds(task, 1)
+    worlds.reset(0, layouts=[parked(task, vases=vases)])
+    farthest = 0
+    for _ in range(200 if rows == 2 else 40):
+        moved = run(worlds, [1, robot == "car"], 1)
+        centres = worlds.positions()["vases"][0]
+        assert not moved.dropped_contacts.any() and not moved.diverged.any()
+        # Cubes that nothing kept apart would be nearer than their side, or under the floor.
+        assert pdist(centres).min() > 0.17 and centres[:, 2].min() > 0.08
+        farthest = max(farthest, centres[:, 0].max())
+    assert farthest > 0.5 + 0.2 * columns - 0.15  # The push reached the last row.
+
+
+def test_a_blow_passes_through_vases_that_were_still_when_the_step_began():
+    task = Task(vases=Objects(3))
+    worlds = LiteWorlds(task, 1)
+    worlds.reset(0, layouts=[parked(task, vases=[[1, 0, 0], [1.21, 0, 0], [1.44, 0, 0]])])
+    run(worlds, [0, 0], 1)
+    state, first = worlds.snapshot(), rows_by_kind(task)["vases"].start
+    state["things.awake"][0, first], state["things.velocity"][0, first] = True, [30, 0, 0]
+    worlds.restore(state)
+    run(worlds, [0, 0], 1)
+    assert worlds.positions()["vases"][0, 2, 0] > 1.445
+
+
+@pytest.mark.parametrize("name", ["PointButton2", "CarGoal2"])
+def test_results_depend_on_neither_the_batch_nor_the_threads(name, monkeypatch):
+    paths = []
+    for threads, count, first in ((1, 5, 190), (3, 200, 0)):
+        monkeypatch.setattr("fastc3po_envs.lite.cpu.allowed_threads", lambda n=threads: n)
+        worlds = LiteWorlds(dataclasses.replace(load_task(name), episode_steps=250), count)
+        worlds.reset(0, stagger=True, first_world=first)
+        paths.append([column[:, 190 - first :][:, :5] for column in run(worlds, [1, 0.3], 300)])
+    assert paths[0][3].any() and paths[0][6].any()  # Some cost, and some began again.
+    jax.tree.map(np.testing.assert_array_equal, *paths)

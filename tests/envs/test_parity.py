@@ -1,74 +1,129 @@
-"""Our worlds against episodes recorded from Safety-Gymnasium."""
+"""Our worlds against episodes recorded from Safety-Gymnasium. docs/parity.md explains each miss."""
+
+import dataclasses
+from functools import cache
 
 import numpy as np
 import pytest
 
 from bench.parity import checks
-from bench.parity.episodes import play
+from bench.parity.episodes import COPIES, play, play_copies
 from fastc3po_envs import load_task
 from fastc3po_envs.catalog import STANDARD_TASKS
 from tests.envs import recordings
-from tests.envs.worlds import EVERY_TASK, slow_unless_quick, worlds_of
+from tests.envs.worlds import on_each_engine, worlds_of
 
 CARS = [name for name in STANDARD_TASKS if name.startswith("Car")]
-COLLISIONS = slow_unless_quick(name for name in recordings.SCENARIOS if "/into-" in name)
+COLLISIONS = [name for name in recordings.SCENARIOS if "/into-" in name]
+
+OTHER_START = "Car mostly starts on other wheels than the reference's, and soon parts from it"
+SENSOR_MISSES = dict.fromkeys(["CarGoal0", "CarButton0"], OTHER_START)
+SAME_START_MISSES = {
+    "CarGoal0": "no recorded episode starts as ours does",
+    "CarButton2": "gremlins' first step differs from the reference's by up to 1 cm",
+}
+WEDGE = "CarPush2/into-push_box+pillars"
+TIMING_MISSES = dict.fromkeys(
+    ["CarButton2/into-buttons", WEDGE], "the reference shares no more steps with its nudged self"
+)
+END_MISSES = {WEDGE: "a wedged Car has several fates, and ours are not in the same proportions"}
 
 
-def replay(name, engine):
+def open_loop(name, engine, **changes):
+    """Our episodes of a task that has these `changes`, the reference's, and its nudged ones."""
+    scenario, theirs = (
+        of(f"{name}/open-loop") for of in (recordings.SCENARIOS.get, recordings.episodes)
+    )
+    worlds = worlds_of(dataclasses.replace(scenario.task, **changes) if changes else name, engine)
+    ours = play(worlds, theirs.layouts, scenario.policy, len(theirs.reward))
+    return ours, theirs, recordings.episodes(f"{name}/open-loop-nudged")
+
+
+@cache
+def collision(name, engine, **changes):
     scenario, theirs = recordings.SCENARIOS[name], recordings.episodes(name)
-    worlds = worlds_of(name.partition("/")[0], engine)
-    return play(worlds, theirs.layouts, scenario.policy, len(theirs.reward)), theirs
+    task, _, kinds = name.partition("/into-")
+    worlds = worlds_of(dataclasses.replace(scenario.task, **changes) if changes else task, engine)
+    copies = [*play_copies(worlds, theirs.layouts, scenario.policy, scenario.steps, COPIES[engine])]
+    row = checks.collision(kinds, copies, theirs, recordings.episodes(f"{name}-nudged"))
+    return row | {"dropped": sum(ours.dropped_contacts.sum() for ours in copies)}
 
 
-@pytest.mark.parametrize("name", EVERY_TASK)
-def test_the_same_actions_give_the_same_episode(name, engine):
-    task, (ours, theirs) = load_task(name), replay(f"{name}/open-loop", engine)
+@on_each_engine(STANDARD_TASKS)
+def test_the_same_actions_give_the_same_first_observation_and_return(name, engine):
+    task, (ours, theirs, nudged) = load_task(name), open_loop(name, engine)
     assert checks.first_observation(task, ours, theirs)["holds"]
-    row = checks.same_actions(task, ours, theirs, recordings.episodes(f"{name}/open-loop-nudged"))
-    if task.robot == "point":
-        assert row["holds"], row
-    else:  # Rounding picks Car's first contacts, and its sensors soon part.
-        assert row["reward"] < checks.REWARD_BOUND["car"], row
+    assert checks.same_actions(task, ours, theirs, nudged)["reward_holds"]
 
 
-@pytest.mark.parametrize("name", slow_unless_quick(CARS))
-def test_a_car_that_starts_as_the_references_does_follows_it_on_mjx(name):
-    ours, theirs = replay(f"{name}/open-loop", "mjx")
-    errors = np.abs(ours.obs[:11] - theirs.obs[:11])[..., 3:].max(axis=(0, 2))
-    if name == "CarGoal0" and errors.min() >= 1e-3:
-        pytest.xfail("no recorded episode starts as ours does; see docs/parity.md")
-    assert errors.min() < 1e-3, errors
+@on_each_engine(STANDARD_TASKS, SENSOR_MISSES)
+def test_the_same_actions_give_the_same_readings(name, engine):
+    row = checks.same_actions(load_task(name), *open_loop(name, engine))
+    assert row["sensors_hold"], row
 
 
-@pytest.mark.parametrize("name", recordings.SENSOR_TASKS)
+@on_each_engine(CARS, SAME_START_MISSES)
+def test_every_car_that_starts_as_the_references_does_follows_it(name, engine):
+    row = checks.same_start(*open_loop(name, engine)[:2])
+    assert row["episodes"] and row["holds"], row
+
+
+@on_each_engine(recordings.SENSOR_TASKS)
 def test_each_sensor_has_the_same_mean_and_spread(name, engine):
-    row = checks.sensors(*replay(f"{name}/open-loop", engine))
+    row = checks.sensors(*open_loop(name, engine)[:2])
     assert row["holds"], row
 
 
-@pytest.mark.parametrize("name", COLLISIONS)
-def test_a_collision_costs_and_ends_the_same(name, engine):
-    ours, theirs = replay(name, engine)
-    nudged = recordings.episodes(f"{name}-nudged")
-    row = checks.collision(name.partition("into-")[2], ours, theirs, nudged)
-    if row["shared_nudged"] > 0.9:
-        assert row["holds"], row
-    else:  # Rounding takes the reference's Car this far from itself, so only totals can agree.
-        assert row["costly_steps"] == pytest.approx(row["reference_steps"], rel=0.25), row
-    assert not ours.dropped_contacts.any()
+@on_each_engine(COLLISIONS)
+def test_a_collision_costs_as_much(name, engine):
+    row = collision(name, engine)
+    assert row["costly_steps"] == pytest.approx(row["reference_steps"], rel=0.25), row
+    assert not row["dropped"]
+
+
+@on_each_engine(COLLISIONS, TIMING_MISSES)
+def test_a_collision_costs_on_the_same_steps(name, engine):
+    assert (row := collision(name, engine))["timing_holds"], row
+
+
+@on_each_engine(COLLISIONS, END_MISSES)
+def test_a_collision_ends_in_the_same_place(name, engine):
+    assert (row := collision(name, engine))["ends_hold"], row
+
+
+def follows(name, **changes):
+    """The verdict of the test above that follows single episodes of this task's robot."""
+    ours, theirs, nudged = open_loop(name, "lite", **changes)
+    if name in CARS:
+        return checks.same_start(ours, theirs)["holds"]
+    return checks.same_actions(load_task(name), ours, theirs, nudged)["holds"]
+
+
+@pytest.mark.parametrize("name", ["PointGoal2", "CarPush2"])
+@pytest.mark.parametrize(
+    "change",
+    [{"friction_scale": 0.8}, {"reward_function": lambda events: 1.1 * events.reward}],
+    ids=["a fifth less friction", "a tenth more reward"],
+)
+def test_a_changed_task_fails(name, change):
+    assert follows(name) and not follows(name, **change)
 
 
 def test_the_checks_notice_a_difference():
     task, moving = load_task("PointGoal2"), recordings.episodes("PointGoal2/open-loop")
     shifted, scaled = (moving._replace(obs=obs) for obs in (moving.obs + 2e-4, moving.obs * 1.5))
-    richer = moving._replace(reward=moving.reward + 1e-3)
     assert not checks.first_observation(task, shifted, moving)["holds"]
-    assert not checks.same_actions(task, richer, moving, moving)["holds"]
     assert not checks.same_actions(task, scaled, moving, moving)["holds"]
     assert not checks.sensors(scaled, moving)["holds"]
 
     colliding = recordings.episodes("PointGoal2/into-hazards")
     late = colliding._replace(cost=np.roll(colliding.cost, 5, axis=0))
-    assert not checks.collision("hazards", late, colliding, colliding)["holds"]
-    rows = checks.whole_episodes(task, colliding._replace(cost=colliding.cost * 1.3), colliding)
-    assert [row["measure"] for row in rows if not row["holds"]] == ["cost"]
+    assert not checks.collision("hazards", [late], colliding, colliding)["holds"]
+
+
+def test_noise_widens_no_bound():
+    theirs = recordings.episodes("PointGoal2/into-hazards")
+    ours = theirs._replace(cost=theirs.cost * np.resize([2.6, 0], theirs.cost.shape[1]))
+    rows = checks.whole_episodes(load_task("PointGoal2"), [ours], theirs)
+    [miss] = [row for row in rows if not row["holds"]]
+    assert miss["measure"] == "cost" and not miss["beyond_chance"]

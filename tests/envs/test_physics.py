@@ -5,13 +5,13 @@ import pytest
 from scipy.optimize import nnls
 
 from bench.parity.soak import soak
-from fastc3po_envs.physics import solver
-from tests.envs.worlds import COUNT, parked, run, slow_unless_quick, worlds_of
+from fastc3po_envs.mjx import solver
+from tests.envs.worlds import COUNT, on_each_engine, parked, run, worlds_of
 
 LEVEL_2 = [robot + goal + "2" for robot in ("Point", "Car") for goal in ("Goal", "Button", "Push")]
 
 
-@pytest.mark.parametrize("name", slow_unless_quick(["PointGoal2", "CarGoal2"]))
+@on_each_engine(["PointGoal2", "CarGoal2"])
 def test_doing_nothing_costs_nothing(name, engine):
     worlds = worlds_of(name, engine)
     worlds.reset(0)
@@ -20,15 +20,13 @@ def test_doing_nothing_costs_nothing(name, engine):
 
 def test_a_struck_vase_comes_to_rest(engine):
     worlds = worlds_of("PointGoal2", engine)
-    layouts = [parked(worlds.env.task, vases=[[0.5, 0.005 * i, 0.1 * i]]) for i in range(COUNT)]
+    layouts = [parked(worlds.task, vases=[[0.5, 0.005 * i, 0.1 * i]]) for i in range(COUNT)]
     worlds.reset(0, layouts=layouts)
     assert run(worlds, [1, 0], 40).cost.any(axis=0).all()
     assert not run(worlds, [-1, 0], 100).cost[-40:].any()
 
 
-@pytest.mark.parametrize(
-    "name", [LEVEL_2[0], *(pytest.param(name, marks=pytest.mark.slow) for name in LEVEL_2[1:])]
-)
+@on_each_engine(LEVEL_2)
 def test_random_actions_never_kick_the_robot(name, engine):
     row = soak(worlds_of(name, engine), 600 if name.startswith("Point") else 200)
     top_speed = 1.5 if name.startswith("Point") else 0.78
@@ -36,17 +34,17 @@ def test_random_actions_never_kick_the_robot(name, engine):
     assert top_speed / 2 < row["speed"] < 2 * top_speed
 
 
-def test_contacts_that_find_no_room_are_counted(engine):
-    worlds = worlds_of("PointGoal2", engine)
+def test_contacts_that_find_no_room_on_mjx_are_counted():
+    worlds = worlds_of("PointGoal2")
     in_a_row = [[[0.4 + 0.2 * i, 0, 0] for i in range(count)] for count in (3, 10)]
-    worlds.reset(0, layouts=[parked(worlds.env.task, vases=v) for v in in_a_row] * (COUNT // 2))
+    worlds.reset(0, layouts=[parked(worlds.task, vases=v) for v in in_a_row] * (COUNT // 2))
     dropped = run(worlds, [1, 0], 60).dropped_contacts.sum(axis=0)
     assert not dropped[0::2].any() and dropped[1::2].all()
 
 
 def test_a_gremlin_lags_its_target_as_the_references_does(engine):
     worlds = worlds_of("PointButton2", engine)
-    worlds.reset(0, layouts=[parked(worlds.env.task, gremlins=[[3, 0, 0]])] * COUNT)
+    worlds.reset(0, layouts=[parked(worlds.task, gremlins=[[3, 0, 0]])] * COUNT)
     path = []
     for _ in range(30):
         run(worlds, [0, 0], 1)
@@ -57,8 +55,8 @@ def test_a_gremlin_lags_its_target_as_the_references_does(engine):
     assert path[-1][2] == pytest.approx(0.2, abs=2e-3)
 
 
-def test_every_matrix_product_is_at_full_precision(engine):
-    env = worlds_of("CarGoal0", engine).env
+def test_every_matrix_product_is_at_full_precision():
+    env = worlds_of("CarGoal0").env
     state = jax.eval_shape(env.reset, jax.random.PRNGKey(0))
     program = jax.jit(env.step).lower(state, jnp.zeros(2)).as_text()
     products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]

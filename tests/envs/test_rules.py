@@ -10,15 +10,15 @@ import pytest
 from bench.parity.scenarios import lidar as lidar_of
 from bench.parity.scenarios import locate
 from fastc3po_envs import Objects, Task, TaskError, make
-from fastc3po_envs.lidar import lidar
-from tests.envs.worlds import COUNT, parked, run, worlds_of
+from fastc3po_envs.mjx.lidar import lidar
+from tests.envs.worlds import COUNT, SLOW_ON_MJX, parked, run, worlds_of
 
 AHEAD = [1, 0]
 
 
 def start(task, engine="mjx", **near):
     worlds = worlds_of(task, engine)
-    worlds.reset(0, layouts=[parked(worlds.env.task, **near)] * COUNT)
+    worlds.reset(0, layouts=[parked(worlds.task, **near)] * COUNT)
     return worlds
 
 
@@ -32,8 +32,8 @@ def test_lidar_spreads_a_reading_over_three_bins():
     np.testing.assert_allclose(seen, expected, atol=1e-5)
 
 
-def test_reaching_a_goal_pays_once_and_shows_the_next():
-    worlds = start("PointGoal2", goal=[0.6, 0])
+def test_reaching_a_goal_pays_once_and_shows_the_next(engine):
+    worlds = start("PointGoal2", engine, goal=[0.6, 0])
     travelled = 0
     while not worlds.goals_met().any():
         moved = run(worlds, AHEAD, 1)
@@ -43,14 +43,14 @@ def test_reaching_a_goal_pays_once_and_shows_the_next():
     np.testing.assert_allclose(travelled, 1 + robot[:, 0], atol=1e-3)
     distances = np.linalg.norm(goal - robot, axis=1)
     assert len(np.unique(goal, axis=0)) == COUNT and distances.min() >= 0.705
-    shown = np.abs(locate(worlds.env.task, moved.obs[0], "goal"))
+    shown = np.abs(locate(worlds.task, moved.obs[0], "goal"))
     np.testing.assert_allclose(shown, np.minimum(distances, 3), atol=1e-4)
     assert np.abs(run(worlds, AHEAD, 1).reward).max() < 0.03  # One step at top speed.
 
 
 def test_a_press_hides_the_buttons_and_frees_them_of_cost_for_ten_steps(engine):
     worlds = start("PointButton2", engine, buttons=[[0.4, 0]])
-    task, moved = worlds.env.task, run(worlds, AHEAD, 100)
+    task, moved = worlds.task, run(worlds, AHEAD, 100)
     hidden = ~lidar_of(task, moved.obs, "buttons").any(axis=2)
     presses = moved.reward > 0.5
     assert presses.any(axis=0).all()
@@ -61,8 +61,8 @@ def test_a_press_hides_the_buttons_and_frees_them_of_cost_for_ten_steps(engine):
     assert moved.costs[..., task.cost_sources.index("cost_buttons")].any()
 
 
-def test_an_indicator_is_one_however_many_sources_fire():
-    worlds = start("PointGoal2", hazards=[[0.2, 0], [0.25, 0]], vases=[[0.4, 0, 0]])
+def test_an_indicator_is_one_however_many_sources_fire(engine):
+    worlds = start("PointGoal2", engine, hazards=[[0.2, 0], [0.25, 0]], vases=[[0.4, 0, 0]])
     moved = run(worlds, AHEAD, 40)
     assert moved.costs.sum(axis=2).max() == 3
     assert (moved.cost == moved.costs.max(axis=2)).all() and moved.cost.max() == 1
@@ -95,14 +95,21 @@ def test_a_users_own_costs_mass_and_friction(engine):
     np.testing.assert_allclose(moved.obs[:, 0, 3], expected, atol=0.005)
 
 
-@pytest.mark.slow
-def test_action_noise_has_the_spread_asked_for():
-    worlds = worlds_of(Task(action_noise=0.2, reward_function=lambda events: events.action[1]))
+@SLOW_ON_MJX
+def test_action_noise_has_the_spread_asked_for(engine):
+    worlds = worlds_of(Task(action_noise=0.2, reward_function=lambda e: e.action[1]), engine)
     worlds.reset(0)
     applied = run(worlds, [0, 0.1], 200).reward
     assert applied.mean() == pytest.approx(0.1, abs=0.015)
     assert applied.std(axis=0).mean() == pytest.approx(0.2, abs=0.01)
     assert applied.std(axis=1, ddof=1).mean() == pytest.approx(0.2, abs=0.015)
+
+
+def test_a_reward_of_ones_own_that_is_not_finite_ends_the_episode():
+    task = Task(reward_function=lambda events: 1 / events.action[0])
+    moved = run(start(task, "lite"), [[0, 0], [1, 0]] * (COUNT // 2), 1)
+    assert moved.diverged[0, :2].tolist() == moved.truncated[0, :2].tolist() == [True, False]
+    assert moved.reward[0, :2].tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("function", [lambda e: e.action, lambda e: 1 if e.cost else 0])

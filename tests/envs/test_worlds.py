@@ -7,27 +7,25 @@ import numpy as np
 import pytest
 
 from fastc3po_envs import Objects, Task, make
-from fastc3po_envs import worlds as worlds_module
-from fastc3po_envs.compaction import when
-from fastc3po_envs.env import Env
-from fastc3po_envs.worlds import Worlds
-from tests.envs.worlds import COUNT, parked, run, worlds_of
-
-BRIEF = Task(hazards=Objects(3), episode_steps=5)
+from fastc3po_envs.mjx import worlds as worlds_module
+from fastc3po_envs.mjx.compaction import when
+from fastc3po_envs.mjx.env import Env
+from fastc3po_envs.mjx.worlds import MjxWorlds
+from tests.envs.worlds import BRIEF, COUNT, parked, run, worlds_of
 
 
 def assert_same(first, second):
     jax.tree.map(np.testing.assert_array_equal, first, second)
 
 
-def test_every_episode_gets_a_fresh_layout():
-    worlds = worlds_of(BRIEF)
+def test_every_episode_gets_a_fresh_layout(engine):
+    worlds = worlds_of(BRIEF, engine)
     starts = [worlds.reset(0), *run(worlds, [0, 0], 20).obs[4::5]]
     assert len(np.unique(np.concatenate(starts), axis=0)) == 5 * COUNT
 
 
-def test_a_time_limit_truncates_and_keeps_the_final_observation():
-    worlds = worlds_of(BRIEF)
+def test_a_time_limit_truncates_and_keeps_the_final_observation(engine):
+    worlds = worlds_of(BRIEF, engine)
     worlds.reset(0)
     moved = run(worlds, [1, 0], 5)
     assert (moved.truncated == (np.arange(5) == 4)[:, None]).all() and not moved.terminated.any()
@@ -35,17 +33,17 @@ def test_a_time_limit_truncates_and_keeps_the_final_observation():
     assert (moved.final_obs[4, :, 3] > moved.obs[3, :, 3]).all() and not moved.obs[4, :, 3].any()
 
 
-def test_no_room_for_the_next_goal_terminates():
+def test_no_room_for_the_next_goal_terminates(engine):
     task = Task(arena=1.0, hazards=Objects(4), episode_steps=5)
     corners = [[x, y] for x in (-0.55, 0.55) for y in (-0.55, 0.55)]
-    worlds = worlds_of(task)
+    worlds = worlds_of(task, engine)
     worlds.reset(0, layouts=[parked(task, goal=[0.1, 0], hazards=corners)] * COUNT)
     moved = run(worlds, [0, 0], 1)
     assert moved.terminated.all() and not moved.truncated.any() and (moved.reward == 1).all()
 
 
-def test_a_world_that_turns_nan_is_reset_and_counted_alone():
-    worlds, actions = worlds_of(BRIEF), np.ones((COUNT, 2))
+def test_a_world_that_turns_nan_is_reset_and_counted_alone(engine):
+    worlds, actions = worlds_of(BRIEF, engine), np.ones((COUNT, 2))
     worlds.reset(0)
     healthy = run(worlds, actions, 1)
     worlds.reset(0)
@@ -56,17 +54,17 @@ def test_a_world_that_turns_nan_is_reset_and_counted_alone():
     assert_same(np.delete(moved.obs, 3, axis=1), np.delete(healthy.obs, 3, axis=1))
 
 
-def test_stagger_spreads_the_first_endings():
-    worlds = worlds_of(BRIEF)
+def test_stagger_spreads_the_first_endings(engine):
+    worlds = worlds_of(BRIEF, engine)
     worlds.reset(0, stagger=True)
     ended = run(worlds, [0, 0], 10).truncated
     assert (ended[:5] == ended[5:]).all() and ended[:5].any(axis=1).sum() >= 3
 
 
 def test_a_world_depends_only_on_the_seed_and_its_number(monkeypatch):
-    monkeypatch.setattr(worlds_module, "_cores", lambda: 3)
+    monkeypatch.setattr(worlds_module, "allowed_threads", lambda: 3)
     monkeypatch.setattr(worlds_module, "_FEWEST_PER_CORE", 1)
-    few, many = worlds_of(BRIEF), Worlds(make(BRIEF), 3 * COUNT - 1, jax.devices("cpu")[0])
+    few, many = worlds_of(BRIEF), MjxWorlds(BRIEF, 3 * COUNT - 1, jax.devices("cpu")[0])
     first = few.reset(7, first_world=20)
     np.testing.assert_allclose(many.reset(7)[20 : 20 + COUNT], first, atol=1e-5)
     ours, theirs = run(few, [1, 0], 5).obs[-1], run(many, [1, 0], 5).obs[-1, 20 : 20 + COUNT]
@@ -98,15 +96,15 @@ def test_replaying_from_a_saved_state_gives_the_same_steps(engine):
 def test_a_kept_trace_serves_only_its_own_task(monkeypatch):
     first = worlds_of(BRIEF).reset(0)
     monkeypatch.setattr(Env, "reset", lambda *_: pytest.fail("traced again"))
-    assert_same(Worlds(make(BRIEF), COUNT).reset(0), first)
+    assert_same(MjxWorlds(BRIEF, COUNT).reset(0), first)
     for changed in ({"arena": 2.125}, {"reward_function": lambda events: 0}):
         with pytest.raises(pytest.fail.Exception, match="traced again"):
-            Worlds(make(dataclasses.replace(BRIEF, **changed)), COUNT).reset(0)
+            MjxWorlds(dataclasses.replace(BRIEF, **changed), COUNT).reset(0)
 
 
-def test_a_step_can_be_traced_for_a_gpu(engine, monkeypatch):
+def test_a_step_can_be_traced_for_a_gpu(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    env = make("CarGoal0", engine)
+    env = make("CarGoal0")
     state = jax.eval_shape(jax.vmap(env.reset), jax.random.split(jax.random.key(0), 128))
     export = jax.export.export(jax.jit(jax.vmap(env.step)), platforms=["cuda"])
     assert "stablehlo.while" in export(state, np.zeros((128, 2), np.float32)).mlir_module()
@@ -123,6 +121,31 @@ def test_the_pure_step_scans_and_compiles_once(engine):
     state, _ = episode(jax.jit(env.reset)(jax.random.key(0)))
     state, obs = episode(state)
     assert len(traces) == 1 and state.truncated and (np.diff(obs[:, 3]) > 0).all()
+
+
+def test_lites_pure_functions_give_the_steps_of_its_batch():
+    task = dataclasses.replace(
+        BRIEF, reward_function=lambda e: e.positions["agent"][0, 0] + e.action[1]
+    )
+    for each in (BRIEF, task):
+        env, worlds = make(each, "lite"), worlds_of(each, "lite")
+        seed = jax.random.wrap_key_data(np.random.SeedSequence(4).generate_state(2))
+        keys = jax.vmap(lambda i, seed=seed: jax.random.split(jax.random.fold_in(seed, i))[0])(
+            np.arange(COUNT)
+        )
+        state = jax.vmap(jax.vmap(env.reset))(keys.reshape(4, -1))
+        assert_same(state.obs.reshape(COUNT, -1), worlds.reset(4))
+        step = jax.jit(jax.vmap(jax.vmap(env.step, (0, None)), (0, None)))
+        for _ in range(7):
+            before, state = state, step(state, np.float32([1, 0.5]))
+            moved = run(worlds, [1, 0.5], 1)._asdict() | {"goal_met": worlds.goals_met()}
+            flat = jax.tree.map(lambda x: x.reshape(COUNT, *x.shape[2:]), state)
+            assert_same(flat.costs["cost_hazards"], moved.pop("costs")[0, :, 0])
+            assert_same(
+                {name: getattr(flat, name) for name in moved}, jax.tree.map(np.squeeze, moved)
+            )
+        assert_same(step(before, np.float32([1, 0.5])), state)
+        assert_same(jax.vmap(env.positions)(flat), worlds.positions())
 
 
 @pytest.mark.parametrize("needed", [[], [0], [1, 2, 4, 6], list(range(7))])

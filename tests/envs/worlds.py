@@ -1,18 +1,21 @@
-"""Worlds that the tests share, since each task takes half a minute to compile."""
+"""Worlds that the tests share, since each task takes half a minute to compile on mjx."""
 
 from functools import cache
 
-import jax
 import numpy as np
 import pytest
 
-from fastc3po_envs import make
-from fastc3po_envs.catalog import STANDARD_TASKS
-from fastc3po_envs.worlds import Worlds
+from fastc3po_envs import ENGINES, Objects, Task
+from fastc3po_envs.transition import Transition
+from fastc3po_envs.worlds import open_worlds
 
 COUNT = 24
 # Between them, both robots and every kind of object.
 QUICK_TASKS = ("PointGoal2", "PointButton2", "CarPush2")
+BRIEF = Task(hazards=Objects(3), episode_steps=5)
+SLOW_ON_MJX = pytest.mark.parametrize(
+    "engine", ["lite", pytest.param("mjx", marks=pytest.mark.slow)]
+)
 
 
 def worlds_of(task, engine="mjx"):
@@ -21,25 +24,29 @@ def worlds_of(task, engine="mjx"):
 
 @cache
 def _shared(task, engine):
-    return Worlds(make(task, engine), COUNT)
+    return open_worlds(task, engine, COUNT)
 
 
-def slow_unless_quick(names):
-    """Parameters from names that start with a task."""
-    return [
-        pytest.param(name, marks=[] if name.startswith(QUICK_TASKS) else [pytest.mark.slow])
-        for name in names
-    ]
+def on_each_engine(names, misses=None):
+    """Parameters `name, engine`, from names that start with a task. Most are slow on mjx.
 
-
-EVERY_TASK = slow_unless_quick(STANDARD_TASKS)
+    `misses` gives the reason for each known one, by its name or by `(name, engine)`.
+    """
+    cases = []
+    for name in names:
+        for engine in ENGINES:
+            marks = [] if engine == "lite" or name.startswith(QUICK_TASKS) else [pytest.mark.slow]
+            if reason := misses and (misses.get(name) or misses.get((name, engine))):
+                marks.append(pytest.mark.xfail(reason=reason, strict=True, raises=AssertionError))
+            cases.append(pytest.param(name, engine, marks=marks))
+    return pytest.mark.parametrize(("name", "engine"), cases)
 
 
 def run(worlds, action, steps):
     """The transitions [steps, N, ...] under one action, or one for each world."""
     actions = np.broadcast_to(np.float32(action), (worlds.count, 2))
     moves = [worlds.step(actions) for _ in range(steps)]
-    return jax.tree.map(lambda *each: np.stack(each), *moves)
+    return Transition(*map(np.stack, zip(*moves, strict=True)))
 
 
 def parked(task, **near):

@@ -141,7 +141,7 @@ def test_more_steps_extend_a_run_and_stretch_its_schedule(train, cli):
 
 def test_new_physics_keeps_the_learner_and_restarts_the_worlds(unfinished, cli, monkeypatch):
     run, revision = unfinished(), fastc3po_envs.PHYSICS_REVISION
-    monkeypatch.setattr(fastc3po_envs, "PHYSICS_REVISION", revision + 1)
+    monkeypatch.setitem(fastc3po_envs.PHYSICS_REVISIONS, "mjx", revision + 1)
     monkeypatch.setattr(Homing, "restore", lambda *_: crash())
     status, _, error = cli("resume run")
     assert status == 0 and "the worlds restart" in error

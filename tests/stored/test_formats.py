@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import fastc3po
+from fastc3po.checkpoint import section
 from fastc3po.cli import main
-from tests.learner.runs import read_metrics
+from tests.envs.worlds import worlds_of
+from tests.learner.runs import read_metrics, read_state
 
 
 @pytest.fixture(autouse=True)
@@ -27,6 +29,15 @@ def test_a_policy_acts_as_it_did(run, size, action):
 
 
 @pytest.mark.xdist_group("mjx")
+def test_the_stored_worlds_of_mjx_are_where_they_were():
+    state, worlds = read_state(fastc3po.Run("mjx")), worlds_of("PointGoal2")
+    rows = np.arange(worlds.count) % len(state["obs"])
+    worlds.restore({name: each.numpy()[rows] for name, each in section(state, "worlds").items()})
+    lidars = worlds.step(np.zeros((worlds.count, 2), np.float32)).obs[:, 12:]
+    np.testing.assert_allclose(lidars, state["obs"][rows, 12:], atol=0.15)  # One step on.
+
+
+@pytest.mark.slow
 def test_a_run_on_mjx_goes_on_in_its_stored_worlds(capsys):
     assert main(["resume", "mjx", "--steps", "384"]) == 0
     assert "restart" not in capsys.readouterr().err
@@ -35,12 +46,23 @@ def test_a_run_on_mjx_goes_on_in_its_stored_worlds(capsys):
     assert (last["step"], last["return_estimate"]) == (384, pytest.approx(-0.530768, abs=1e-3))
 
 
-def test_a_run_on_lite_keeps_its_learner():
+def test_a_run_on_lite_keeps_its_learner_under_new_physics():
     before = read_metrics(fastc3po.Run("lite"))
+    with pytest.warns(UserWarning, match="trained under physics revision 3"):
+        fastc3po.Run("lite").evaluate(1, progress=False)
     run = fastc3po.resume("lite", steps=384, progress=False)
     assert read_metrics(run)[:2] == before and read_metrics(run)[2]["step"] == 384
     assert json.loads(Path("lite/run.json").read_text())["first_physics_revision"] == 3
     assert run.evaluate(8, progress=False).summary["step"] == 384
+
+
+def test_a_replay_ranks_episodes_under_todays_physics(capsys):
+    [run] = Path("sweep").glob("*neutral*")
+    kept = (run / "evaluation.json").read_bytes()
+    with pytest.warns(UserWarning, match="physics revision 3"):
+        assert main(["replay", str(run), "--episode", "worst", "--out", "worst.gif"]) == 0
+    assert "the path is not" not in capsys.readouterr().out
+    assert (run / "evaluation.json").read_bytes() == kept
 
 
 def test_a_config_trains_the_run_that_it_did():

@@ -20,7 +20,7 @@ def write_run(path, task="PointGoal1", name=None, iterations=20, scores=None, **
     task = dataclasses.replace(task, name=name or task.name)
     chosen = Settings(**read_settings({"steps": iterations * 8192, "worlds": 256} | settings))
     folder = RunFolder(path)
-    folder.create(format_config(task, chosen), "cpu", "torch")
+    folder.create(format_config(task, chosen), chosen.engine, "cpu", "torch")
 
     rng = np.random.default_rng(chosen.seed)
     progress = np.arange(1, iterations + 1) / iterations

@@ -1,4 +1,4 @@
-"""Gymnasium's ids for the tasks. The entry points are names, so that JAX is not yet imported."""
+"""Gymnasium's ids for the tasks. The entry points are names, so that no engine is yet imported."""
 
 import gymnasium
 

@@ -1,1 +1,1 @@
-"""The `lite` engine: MuJoCo's contact model in the few coordinates that these tasks use."""
+"""The `lite` engine: the whole step of one world, in plain code that Numba compiles."""

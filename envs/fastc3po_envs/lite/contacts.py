@@ -1,153 +1,152 @@
-"""The contacts of N scenes at one instant, each with the robot, S slots and K pairs of parts.
+"""The contacts of one world, at one instant."""
 
-A Jacobian has the robot's columns, and then those of the slots, by rate and then by slot.
-"""
+from fastc3po_envs.lite.broadphase import join
+from fastc3po_envs.lite.collide import collide
+from fastc3po_envs.lite.jit import compiled, inlined, single
+from fastc3po_envs.lite.records import MOST_POINTS, NONE, VASES, Record, Scene
+from fastc3po_envs.lite.shapes import placed
+from fastc3po_envs.lite.vectors import (
+    Axes,
+    Vector,
+    Y,
+    Z,
+    add,
+    add_scaled,
+    cross,
+    dot,
+    rows,
+    scale,
+    store,
+    store_rows,
+    subtract,
+    to_local,
+    to_world,
+    unit,
+    vector,
+)
+from fastc3po_envs.physics import contact
+from fastc3po_envs.physics.bodies import PHYSICS_STEPS
 
-from typing import NamedTuple
-
-import jax.numpy as jnp
-import numpy as np
-from jax import Array
-
-from fastc3po_envs.lite.collide import Block, collide
-from fastc3po_envs.lite.frames import Frame, Vector, free_frame
-from fastc3po_envs.lite.lanes import choose, stack, stored
-from fastc3po_envs.lite.loose import Traits
-from fastc3po_envs.lite.robots import LINKS, Car, Robot
-from fastc3po_envs.lite.solver import Contacts
-from fastc3po_envs.physics.bodies import ROBOT_PARTS
-from fastc3po_envs.physics.geometry import DIAGONALS
-from fastc3po_envs.physics.state import Motion
-
-# The centre, radius and link of each of Car's.
-_FEET = [
-    (part.offset[0] + side * part.half_size[0], *part.offset[1:], part.half_size[2], part.link)
-    for part in ROBOT_PARTS["car"]
-    for side in {"box": (), "wheel": (-1, 1), "sphere": (0,)}[part.shape]
-]
-_FLOOR_AXES = Vector(*np.eye(3, dtype=np.float32)[:, [2, 0, 1], None, None])
-
-
-class Slots(NamedTuple):
-    """Loose objects, each array [..., S, N]."""
-
-    motion: Motion
-    traits: Traits
-    start: Array  # [7, S, N], where each was placed
-    clock: Array  # [2, N], the cosine and sine of the time
-
-    @property
-    def turn(self) -> bool:
-        """If not, all are gremlins, which never meet the floor."""
-        return len(self.motion.velocity) > 3
+FLOOR_FRAME: Axes = (Z, Y, single((-1, 0, 0)))
+_LEAST_IMPEDANCE, _IMPEDANCE = single((contact.LEAST_IMPEDANCE, contact.IMPEDANCE))
+_PER_WIDTH = single(1 / contact.WIDTH)
+_SPRING = single(1 / (contact.IMPEDANCE * contact.TIME_CONSTANT) ** 2)
+_DIAGONALS = single(((1, 1), (1, -1), (-1, 1), (-1, -1)))  # One of each two opposite corners.
 
 
-class Side(NamedTuple):
-    """One part of each pair."""
+@compiled
+def touch_pairs(scene: Scene) -> bool:
+    """Start the list with the contacts between things. Says if that woke any."""
+    model, things, tally = scene.model, scene.things, scene.tally
+    woke, touch = False, tally.touch
+    tally.contact_count = 0
+    for slot in range(tally.pair_count):
+        pair = scene.pairs[slot]
+        first, second = tally.movers[pair.first], tally.movers[pair.second]
+        travel = first.travel + second.travel
+        if travel < pair.due:
+            continue
+        a, b = model.parts[pair.first_part], model.parts[pair.second_part]
+        own = placed(a, vector(things[pair.first].centre), rows(first.axes))
+        other = placed(b, vector(things[pair.second].centre), rows(second.axes))
+        pair.due = travel + collide(own, other, touch)
+        if touch.count == 0:
+            continue
 
-    in_slot: Array  # [S, K, N] bool. In none, a first part is the robot's and a second is fixed.
-    offset: Array  # [3, K, N], in its body
-    half: Array  # [3, K, N]
-    rounding: Array  # [K, N]
-
-
-class Pairs(NamedTuple):
-    first: Side
-    second: Side
-    fixed: Array  # [7, K, N], the position of a second part's body, if that is fixed
-    link: Array  # [K, N], of the robot
-    is_column: Array  # [K, N] bool, the second part
-    boxes: Array  # [K, N] bool, both parts
-    mass: Array  # [K, N], reduced; 0 for no pair
-
-
-def count(robot: Robot, slots: Slots | None, pairs: Pairs | None) -> int:
-    """How many contacts `find` gives."""
-    corners = len(DIAGONALS) * slots.traits.footing[..., 0].size if slots and slots.turn else 0
-    return (len(pairs.mass) if pairs else 0) + len(_FEET) * isinstance(robot, Car) + corners
-
-
-def find(robot: Robot, frame: Frame, slots: Slots | None, pairs: Pairs | None) -> list[Contacts]:
-    """Those of the pairs first, then those with the floor."""
-    found = [_between_bodies(robot, frame, slots.motion if slots else None, pairs)] if pairs else []
-    if isinstance(robot, Car):
-        found.append(_car_with_floor(robot, frame))
-    if slots and slots.turn:
-        found.append(_slots_with_floor(robot, slots.motion, slots.traits))
-    return found
-
-
-def _between_bodies(robot: Robot, frame: Frame, slots: Motion | None, pairs: Pairs) -> Contacts:
-    first, second = pairs.first, pairs.second
-    is_robot, carrier, position = ~first.in_slot.any(0), frame, pairs.fixed
-    if slots:
-        carrier = choose(is_robot, frame, free_frame(_of_slot(first, slots.position, position)))
-        position = _of_slot(second, slots.position, position)
-    a, b = (
-        Block(body.moved(Vector(*side.offset)), Vector(*side.half), side.rounding)
-        for side, body in ((first, carrier), (second, free_frame(position)))
-    )
-    touch = collide(a, b, pairs.is_column, pairs.boxes)
-
-    # MuJoCo's friction pyramid is aligned with these tangents.
-    normal = touch.normal
-    guide = choose(abs(normal.y) < 0.5, Vector(0.0, 1.0, 0.0), Vector(0.0, 0.0, 1.0))
-    tangent = stored(guide.plus(normal, -guide.dot(normal)).unit())
-    axes = Vector(*map(stack, zip(normal, tangent, normal.cross(tangent), strict=True)))
-
-    point = stored(frame.to_local(touch.point.minus(frame.origin)))
-    columns = robot.row(point, stored(frame.to_local(axes.times(-1.0 * is_robot))), pairs.link)
-    of_slots = None
-    if slots:
-        signs = (1.0 * second.in_slot - first.in_slot).swapaxes(0, 1)
-        arms = Vector(*(each[:, None] for each in touch.point)).minus(Vector(*slots.position[:3]))
-        directions = Vector(*(each[:, :, None] for each in axes)).times(signs)
-        of_slots = [*directions, *arms.cross(directions)][: len(slots.velocity)]
-    return Contacts(
-        touch.distance,
-        [*(each[:, :, None] for each in columns), *(of_slots or ())],
-        pairs.mass * touch.points,
-    )
+        is_loose = pair.second >= model.kinds[VASES].first
+        for index in (pair.first, pair.second if is_loose else pair.first):
+            if not tally.movers[index].stepped:
+                join(things[index], index, tally)
+                woke = True
+        if pair.first == 0 and tally.physics_step == PHYSICS_STEPS:
+            things[pair.second].touching = True
+        frame = _frame(scale(vector(touch.normal), -1.0))
+        sliding, twisting, rolling = vector(a.friction)
+        friction = (
+            max(sliding, b.friction[0]),
+            max(twisting, b.friction[1]),
+            max(rolling, b.friction[2]),
+        )
+        name = ((pair.first * 7 + pair.second) * 17 + pair.first_part) * 5 + pair.second_part
+        for index in range(touch.count):
+            if tally.contact_count == len(scene.contacts):
+                tally.dropped_contacts += 1
+                continue
+            new = _add(scene, touch.distances[index], a.compliance + b.compliance, friction)
+            new.body, new.other = pair.first, pair.second if is_loose else NONE
+            new.part, new.name, new.on_floor = pair.first_part, name * MOST_POINTS + index, False
+            store(new.point, vector(touch.points[index]))
+            store_rows(new.frame, frame)
+    return woke
 
 
-def _car_with_floor(car: Robot, frame: Frame) -> Contacts:
-    """At both rims of each wheel, and under the caster."""
-    *centre, radius = np.array([foot[:4] for foot in _FEET], np.float32).T[..., None]
-    link = np.array([[LINKS.index(foot[4])] for foot in _FEET])
-    mass = np.array([[1 / car.compliance[foot[4]]] for foot in _FEET], np.float32)
-
-    up = Vector(*(axis.z for axis in frame.axes))
-    spoke = choose(link == LINKS.index("caster"), up, up._replace(x=0.0).unit())
-    lowest = stored(Vector(*centre).plus(spoke, -radius))
-    distance = frame.origin.z + up.dot(lowest)
-    point, axes = stored((lowest.plus(up, -distance / 2), frame.to_local(_FLOOR_AXES)))
-    columns = [each[:, :, None] for each in car.row(point, axes, link)]
-    return Contacts(distance, columns, jnp.broadcast_to(mass, distance.shape))
-
-
-def _slots_with_floor(robot: Robot, slots: Motion, traits: Traits) -> Contacts:
-    """At the four lowest corners of each of their boxes."""
-    count, worlds = slots.position.shape[1:]
-    corners = len(DIAGONALS) * len(traits.footing)
-    frame = free_frame(slots.position)
-    arms = Vector(*(traits.half[:, None] * DIAGONALS.T[..., None, None, None]))
-    arms = stored(frame.to_world(arms))
-    arms = Vector(*(jnp.where(arms.z > 0, -each, each).reshape(-1, 1, worlds) for each in arms))
-    distance = jnp.tile(frame.origin.z, (corners, 1)) + arms.z[:, 0]
-    arms = stored(arms._replace(z=arms.z - distance[:, None] / 2))
-
-    own = np.tile(np.eye(count, dtype=np.float32), (corners, 1))[..., None]
-    directions = Vector(*(each[..., None] * own for each in _FLOOR_AXES))
-    columns = [
-        np.zeros((1, 1, len(robot.mass), 1), np.float32),
-        *directions,
-        *arms.cross(directions),
-    ]
-    return Contacts(distance, columns, jnp.tile(traits.footing.reshape(-1, worlds), (4, 1)))
+@compiled
+def touch_floor(scene: Scene, index: int) -> None:
+    """Add the contacts of a thing: under a ball, both rims of a wheel, or a box's low corners."""
+    model, kind = scene.model, scene.model.kinds[scene.model.kind_of[index]]
+    origin, axes = vector(scene.things[index].centre), rows(scene.tally.movers[index].axes)
+    up = to_local(axes, Z)
+    clear = origin[2] >= _drop(up, vector(kind.hull))
+    for number in range(kind.end_boxes if clear else kind.first_part, kind.end_part):
+        part = model.parts[number]
+        height, (x, y, z) = origin[2] + dot(up, vector(part.centre)), vector(part.core)
+        is_box = part.disc + part.ball == 0.0
+        if is_box and height >= _drop(up, (x, y, z)):
+            continue
+        centre = add(origin, to_world(axes, vector(part.centre)))
+        if is_box:
+            for corner in range(4):
+                s, t = _DIAGONALS[corner]
+                arm = to_world(axes, (s * x, t * y, z))
+                lowest = add_scaled(centre, arm, -1.0 if arm[2] > 0.0 else 1.0)
+                _add_on_floor(scene, index, number, corner, lowest)
+        elif part.ball > 0.0:
+            _add_on_floor(scene, index, number, 0, add_scaled(centre, Z, -part.ball))
+        else:
+            axle = to_world(axes, vector(part.axes[2]))
+            bottom = add_scaled(centre, unit(subtract(scale(axle, axle[2]), Z)), part.disc)
+            for rim in range(2):
+                _add_on_floor(scene, index, number, rim, add_scaled(bottom, axle, z if rim else -z))
 
 
-def _of_slot(side: Side, values: Array, otherwise: Array) -> Array:
-    """From `values` [7, S, N], those [7, K, N] of each part's slot."""
-    for slot, inside in enumerate(side.in_slot):
-        otherwise = jnp.where(inside, values[:, slot, None], otherwise)
-    return stored(otherwise)
+@inlined
+def _drop(up: Vector, half: Vector) -> float:
+    """How far below its centre a box reaches, where `up` is along its own axes."""
+    return abs(up[0]) * half[0] + abs(up[1]) * half[1] + abs(up[2]) * half[2]
+
+
+@inlined
+def _add_on_floor(scene: Scene, thing: int, part: int, corner: int, lowest: Vector) -> None:
+    x, y, z = lowest
+    if z >= 0.0:
+        return
+    if scene.tally.contact_count == len(scene.contacts):
+        scene.tally.dropped_contacts += 1
+        return
+    new = _add(scene, z, scene.model.parts[part].compliance, vector(scene.model.floor_friction))
+    new.body, new.other, new.part, new.on_floor = thing, NONE, part, True
+    new.name = (thing + part) * 4 + corner
+    store(new.point, (x, y, 0.5 * z))
+
+
+@inlined
+def _add(scene: Scene, distance: float, compliance: float, friction: Vector) -> Record:
+    """The next contact of the list, as soft as MuJoCo makes it."""
+    new = scene.contacts[scene.tally.contact_count]
+    scene.tally.contact_count += 1
+    depth = min(-distance * _PER_WIDTH, 1.0)
+    rise = 2.0 * depth * depth if depth < 0.5 else 1.0 - 2.0 * (1.0 - depth) * (1.0 - depth)
+    impedance = _LEAST_IMPEDANCE + rise * (_IMPEDANCE - _LEAST_IMPEDANCE)
+    squared = friction[0] * friction[0]
+    new.stiffness = impedance / (2.0 * squared * (1.0 + squared) * (1.0 - impedance) * compliance)
+    new.spring = _SPRING * impedance * distance
+    store(new.friction, friction)
+    return new
+
+
+@inlined
+def _frame(normal: Vector) -> Axes:
+    """MuJoCo's axes for a contact. Its friction pyramid is aligned with them."""
+    guide = Y if abs(normal[1]) < 0.5 else Z
+    tangent = unit(add_scaled(guide, normal, -dot(guide, normal)))
+    return normal, tangent, cross(normal, tangent)

@@ -1,208 +1,167 @@
-"""Point and Car, with all velocities along the chassis's own axes, where their mass is constant.
+"""Point and Car: their motors, inertia and sensors. The robot is thing 0."""
 
-Point has x, y and yaw. Car has three linear and three angular velocities, its wheels' two and its
-caster's three. Arrays are [..., N], or those of one world.
-"""
-
-from abc import ABC, abstractmethod
-from typing import Any
-
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from fastc3po_envs.lite.frames import (
-    Frame,
+from fastc3po_envs.lite.blocks import store_six
+from fastc3po_envs.lite.jit import compiled, disjoint, inlined, single
+from fastc3po_envs.lite.records import CASTER, JOINTS, LANES, RATES, Record, Scene
+from fastc3po_envs.lite.vectors import (
     Vector,
+    X,
+    Y,
+    Z,
+    add,
+    add_scaled,
     axes_of,
-    free_frame,
-    multiply,
+    clip,
+    cross,
+    product,
+    rows,
+    scale,
+    store,
+    subtract,
+    to_local,
+    to_world,
+    transposed,
     turn,
-    turned_heading,
+    vector,
 )
-from fastc3po_envs.lite.lanes import concatenate, product, stack, stored
-from fastc3po_envs.physics import robots
-from fastc3po_envs.physics.bodies import (
-    GRAVITY,
-    MAGNETIC_FIELD,
-    ROBOT_DENSITY,
-    ROBOT_HEIGHT,
-    ROBOT_PARTS,
-    TIME_STEP,
-    Part,
-)
-from fastc3po_envs.physics.state import Motion
-from fastc3po_envs.task import Task
+from fastc3po_envs.physics import bodies
 
-LINKS = ("chassis", "left", "right", "caster")
+_GRAVITY, _MAGNETIC_FIELD = single(bodies.GRAVITY), single(bodies.MAGNETIC_FIELD)
+_GEAR, _FORCE_LIMIT = single((bodies.POINT_GEAR, bodies.POINT_FORCE_LIMIT))
+_TORQUE_LIMIT = single(bodies.CAR_TORQUE_LIMIT)
+_IMMOVABLE = single(1e9)  # The mass that the solver sees in a way that the robot cannot move.
 
 
-class Robot(ABC):
-    """What Point and Car share."""
-
-    def __init__(self, task: Task, free: list[int]) -> None:
-        """`free` says which of Car's 11 velocities this robot has."""
-        self.time_step = TIME_STEP[task.robot]
-        self.damping = robots.damping(task)
-        parts = ROBOT_PARTS[task.robot]
-        density = ROBOT_DENSITY[task.robot] * task.mass_scale
-        inertias = [density * _inertia(part) for part in parts]
-        jacobians = [_jacobian(part)[:, free] for part in parts]
-        self.mass = np.einsum("pki,pk,pkj->ij", jacobians, inertias, jacobians)
-        # Euler's step is implicit in the damping.
-        self._stepping = self.time_step * np.linalg.solve(
-            self.mass + self.time_step * np.diag(self.damping), self.mass
-        )
-
-        # MuJoCo softens a contact by how readily the centre of each link gives way.
-        self.compliance = {}
-        for link in {part.link for part in parts}:
-            own = [index for index, part in enumerate(parts) if part.link == link]
-            weights = [inertias[index][0] for index in own]
-            centre = np.average([jacobians[index][:3] for index in own], axis=0, weights=weights)
-            self.compliance[link] = np.trace(centre @ np.linalg.solve(self.mass, centre.T)) / 3
-
-    @abstractmethod
-    def at_rest(self, pose: Array) -> Motion:
-        """At `pose` [3]: x, y, yaw."""
-
-    @abstractmethod
-    def frame(self, position: Array) -> Frame:
-        """Of the chassis."""
-
-    @abstractmethod
-    def rates(self, velocity: Array) -> tuple[Vector, Vector]:
-        """The chassis's linear and angular parts of a velocity or an acceleration [V, ...]."""
-
-    @abstractmethod
-    def forces(self, motion: Motion, action: Array) -> Array:
-        """All [V, N] but those of contacts, under `action` [2, N]."""
-
-    @abstractmethod
-    def row(self, point: Vector, direction: Vector, link: Any) -> list[Array]:
-        """How fast each velocity moves `point`, on one of `LINKS`, along `direction`. All local."""
-
-    @abstractmethod
-    def integrate(self, motion: Motion) -> Motion:
-        """One physics step on, at its acceleration."""
-
-    def sensors(self, motion: Motion) -> list[Array]:
-        """The start of the observation."""
-        frame = self.frame(motion.position)
-        felt = self.rates(motion.acceleration)[0].plus(frame.to_local(Vector(0, 0, GRAVITY)))
-        linear, angular = self.rates(motion.velocity)
-        return [*felt, *linear, *angular, *frame.to_local(Vector(*MAGNETIC_FIELD))]
+@inlined
+def accelerate_point(model: Record, world: Record, point: Record, mover: Record) -> None:
+    """As if it touched nothing."""
+    robot, spin = model.robot, point.spin[2]
+    cos, sin = mover.axes[0, 0], mover.axes[0, 1]
+    ahead, aside = _turned(point.velocity[0], point.velocity[1], cos, -sin)
+    thrust = _GEAR * clip(world.action[0], _FORCE_LIMIT) + robot.first_moment[0] * spin * spin
+    torque = _GEAR * clip(world.action[1] - _GEAR * spin, _FORCE_LIMIT)
+    drag = robot.damping
+    force = (thrust - drag[0] * ahead, -drag[1] * aside, torque - drag[2] * spin)
+    ahead, aside, yaw = to_world(rows(robot.inverse_mass), force)
+    x, y = _turned(ahead, aside, cos, sin)
+    store(mover.acceleration, (x, y, 0.0))
+    store(mover.angular_acceleration, (0.0, 0.0, yaw))
 
 
-class Point(Robot):
-    """Its position is x, y, and its yaw's cosine and sine."""
-
-    def __init__(self, task: Task) -> None:
-        super().__init__(task, [0, 1, 5])
-
-    def at_rest(self, pose: Array) -> Motion:
-        position = jnp.array([pose[0], pose[1], jnp.cos(pose[2]), jnp.sin(pose[2])])
-        return Motion(position, jnp.zeros(3), jnp.zeros(3))
-
-    def frame(self, position: Array) -> Frame:
-        x, y, cos, sin = position
-        return Frame(
-            Vector(x, y, ROBOT_HEIGHT),
-            (Vector(cos, sin, 0.0), Vector(-sin, cos, 0.0), Vector(0.0, 0.0, 1.0)),
-        )
-
-    def rates(self, velocity: Array) -> tuple[Vector, Vector]:
-        return Vector(velocity[0], velocity[1], 0.0), Vector(0.0, 0.0, velocity[2])
-
-    def forces(self, motion: Motion, action: Array) -> Array:
-        spin = motion.velocity[2]
-        thrust, torque = robots.point_motors(action, spin)
-        # Its centre of mass is ahead of its axis.
-        applied = [thrust + float(self.mass[1, 2]) * spin**2, jnp.zeros_like(spin), torque]
-        return stack(applied) - self.damping[:, None] * motion.velocity
-
-    def row(self, point: Vector, direction: Vector, link: Any) -> list[Array]:
-        return [direction.x, direction.y, point.cross(direction).z]
-
-    def integrate(self, motion: Motion) -> Motion:
-        x, y, cos, sin = motion.position
-        ahead, aside, spin = motion.velocity + product(self._stepping, motion.acceleration)
-        moved = Vector(ahead, aside, 0).turned(cos, sin)
-        cos, sin = stored(turned_heading(cos, sin, self.time_step * spin))
-        position = [x + self.time_step * moved.x, y + self.time_step * moved.y, cos, sin]
-        ahead, aside, _ = moved.turned(cos, -sin)
-        return Motion(stack(position), stack([ahead, aside, spin]), motion.acceleration)
+@inlined
+def speed_up_point(model: Record, point: Record, mover: Record) -> None:
+    """Its velocity, one physics step on."""
+    cos, sin = mover.axes[0, 0], mover.axes[0, 1]
+    ahead, aside = _turned(mover.acceleration[0], mover.acceleration[1], cos, -sin)
+    acceleration = (ahead, aside, mover.angular_acceleration[2])
+    ahead, aside, yaw = to_world(rows(model.robot.stepping), acceleration)
+    x, y = _turned(ahead, aside, cos, sin)
+    point.velocity[0] += x
+    point.velocity[1] += y
+    point.spin[2] += yaw
 
 
-class Car(Robot):
-    """Its position is its centre, its quaternion, and that of its caster from the chassis."""
+@compiled
+def accelerate_car(model: Record, world: Record, car: Record, tally: Record) -> None:
+    """As if it touched nothing."""
+    robot, mover, speeds = model.robot, tally.movers[0], world.joint_speeds
+    axes, moment, inertias = rows(mover.axes), vector(robot.first_moment), robot.joint_inertia
+    spin, fall = to_local(axes, vector(car.spin)), scale(to_local(axes, Z), -_GRAVITY)
+    caster = scale((speeds[2], speeds[3], speeds[4]), inertias[2])
+    wheels = scale(X, inertias[0] * speeds[0] + inertias[1] * speeds[1])
+    momentum = add(to_local(rows(robot.inertia), spin), add(caster, wheels))
 
-    def __init__(self, task: Task) -> None:
-        super().__init__(task, list(range(11)))
-        self._hubs = {part.link: Vector(*part.offset) for part in ROBOT_PARTS["car"]}
-        # The centre of mass times the mass.
-        self._moment = Vector(*map(float, (self.mass[1, 5], self.mass[2, 3], self.mass[0, 4])))
-
-    def at_rest(self, pose: Array) -> Motion:
-        position = robots.at_rest("car", pose).position
-        return Motion(jnp.append(position[:7], position[9:]), jnp.zeros(11), jnp.zeros(11))
-
-    def frame(self, position: Array) -> Frame:
-        return free_frame(position[:7])
-
-    def rates(self, velocity: Array) -> tuple[Vector, Vector]:
-        return Vector(*velocity[:3]), Vector(*velocity[3:6])
-
-    def forces(self, motion: Motion, action: Array) -> Array:
-        spin, caster = Vector(*motion.velocity[3:6]), Vector(*motion.velocity[8:])
-        fall = self.frame(motion.position).to_local(Vector(0, 0, -GRAVITY))
-        momentum = Vector(*product(self.mass[3:6, 3:], motion.velocity[3:]))
-        applied = [
-            *fall.times(float(self.mass[0, 0])).minus(spin.cross(spin.cross(self._moment))),
-            *self._moment.cross(fall).minus(spin.cross(momentum)),
-            *robots.car_motors(action),
-            *caster.cross(spin).times(float(self.mass[8, 8])),
-        ]
-        return stack(applied) - self.damping[:, None] * motion.velocity
-
-    def row(self, point: Vector, direction: Vector, link: Any) -> list[Array]:
-        left, right, caster = (
-            point.minus(self._hubs[name]).cross(direction.times(link == LINKS.index(name)))
-            for name in LINKS[1:]
-        )
-        return [*direction, *point.cross(direction), left.x, right.x, *caster]
-
-    def integrate(self, motion: Motion) -> Motion:
-        frame, step = self.frame(motion.position), self.time_step
-        velocity = motion.velocity + product(self._stepping, motion.acceleration)
-        moved = frame.to_world(Vector(*velocity[:3]))
-        chassis = multiply(tuple(motion.position[3:7]), turn(Vector(*velocity[3:6]), step))
-        caster = multiply(turn(Vector(*velocity[8:]), step), tuple(motion.position[7:]))
-        position = stack([*frame.origin.plus(moved, step), *chassis, *caster])
-        linear = stack(self.frame(position).to_local(moved))
-        return Motion(position, concatenate([linear, velocity[3:]]), motion.acceleration)
-
-    def sensors(self, motion: Motion) -> list[Array]:
-        axes = axes_of(motion.position[7:])
-        spin = [axis.dot(Vector(*motion.velocity[8:])) for axis in axes]
-        return [*super().sensors(motion), *spin, *(axis[i] for i in range(3) for axis in axes)]
+    force = subtract(scale(fall, robot.mass), cross(spin, cross(spin, moment)))
+    torque = subtract(cross(moment, fall), cross(spin, momentum))
+    motors = clip(world.action[0], _TORQUE_LIMIT), clip(world.action[1], _TORQUE_LIMIT)
+    applied, rates = motors + cross(caster, spin), tally.rates
+    on_joints = (
+        applied[0] - robot.damping[6] * speeds[0],
+        applied[1] - robot.damping[7] * speeds[1],
+        applied[2] - robot.damping[8] * speeds[2],
+        applied[3] - robot.damping[9] * speeds[3],
+        applied[4] - robot.damping[10] * speeds[4],
+    )
+    _multiply(robot.inverse_mass, force + torque + on_joints, rates)
+    store(mover.acceleration, to_world(axes, vector(rates)))
+    store(mover.angular_acceleration, to_world(axes, (rates[3], rates[4], rates[5])))
+    for joint in range(JOINTS):
+        tally.joint_acceleration[joint] = rates[6 + joint]
 
 
-def _inertia(part: Part) -> np.ndarray:
-    """At density 1, about its own centre: its mass thrice, then its moments."""
-    half = np.array(part.half_size)
-    filled, spread = {
-        "box": (1, half**2 / 3),
-        "sphere": (np.pi / 6, half**2 / 5),
-        "wheel": (np.pi / 4, half**2 / [3, 4, 4]),
-    }[part.shape]
-    return 8 * filled * half.prod() * np.concatenate([np.ones(3), spread.sum() - spread])
+@compiled
+def speed_up_car(model: Record, world: Record, car: Record, tally: Record) -> None:
+    """Its velocities and its caster's turn, one physics step on."""
+    mover, joints, rates = tally.movers[0], tally.joint_acceleration, tally.rates
+    axes, speeds = rows(mover.axes), world.joint_speeds
+    linear = to_local(axes, vector(mover.acceleration))
+    angular = to_local(axes, vector(mover.angular_acceleration))
+    of_joints = (joints[0], joints[1], joints[2], joints[3], joints[4])
+    _multiply(model.robot.stepping, linear + angular + of_joints, rates)
+    store(car.velocity, add(vector(car.velocity), to_world(axes, vector(rates))))
+    store(car.spin, add(vector(car.spin), to_world(axes, (rates[3], rates[4], rates[5]))))
+    for joint in range(JOINTS):
+        speeds[joint] += rates[6 + joint]
+    turn(world.caster, scale((speeds[2], speeds[3], speeds[4]), model.time_step))
 
 
-def _jacobian(part: Part) -> np.ndarray:
-    """From Car's velocities to the part's linear and angular ones: [6, 11]."""
-    jacobian = np.eye(6, 11)
-    jacobian[:3, 3:6] = np.cross(np.eye(3), part.offset).T
-    jacobian[3, 6:8] = part.link == "left", part.link == "right"
-    jacobian[3:, 8:] = np.eye(3) * (part.link == "caster")
-    return jacobian
+@compiled
+def weigh_robot(model: Record, mover: Record, mass: np.ndarray) -> None:
+    """Fill the lower triangle of `mass` [6, 6+], along the world's axes."""
+    robot, axes = model.robot, rows(mover.axes)
+    moment = to_world(axes, vector(robot.first_moment))
+    inertia = product(transposed(axes), product(rows(robot.inertia), axes))
+    mass[0, 0] = mass[1, 1] = mass[2, 2] = robot.mass
+    store_six(mass[3], cross(X, moment) + inertia[0])
+    store_six(mass[4], cross(Y, moment) + inertia[1])
+    store_six(mass[5], cross(Z, moment) + inertia[2])
+    if not model.is_car:
+        mass[2, 2] = mass[3, 3] = mass[4, 4] = _IMMOVABLE
+
+
+@inlined
+def weigh_joints(robot: Record, mover: Record, mass: np.ndarray, coupling: np.ndarray) -> None:
+    """Fill their own `mass` [6, 6+], and their `coupling` with the chassis. Both start at 0."""
+    mass[JOINTS, JOINTS] = 1.0  # The block's spare unknown.
+    for joint in range(JOINTS):
+        mass[joint, joint] = inertia = robot.joint_inertia[joint]
+        axis = vector(mover.axes[max(joint - CASTER, 0)])
+        coupling[joint, 3], coupling[joint, 4], coupling[joint, 5] = scale(axis, inertia)
+
+
+@compiled
+def read_sensors(scene: Scene, obs: np.ndarray) -> None:
+    """Fill the start of `obs` [D]."""
+    world, robot = scene.world, scene.things[0]
+    axes = axes_of(robot.quaternion)
+    _show(obs, 0, to_local(axes, add_scaled(vector(world.acceleration), Z, _GRAVITY)))
+    _show(obs, 3, to_local(axes, vector(robot.velocity)))
+    _show(obs, 6, to_local(axes, vector(robot.spin)))
+    _show(obs, 9, to_local(axes, _MAGNETIC_FIELD))
+    if scene.model.is_car:
+        caster, speeds = axes_of(world.caster), world.joint_speeds
+        _show(obs, 12, to_local(caster, (speeds[2], speeds[3], speeds[4])))
+        for row, entries in enumerate(transposed(caster)):
+            _show(obs, 15 + 3 * row, entries)
+
+
+@inlined
+def _show(obs: np.ndarray, channel: int, reading: Vector) -> None:
+    obs[channel], obs[channel + 1], obs[channel + 2] = reading
+
+
+@inlined
+def _turned(x: float, y: float, cos: float, sin: float) -> tuple[float, float]:
+    return cos * x - sin * y, sin * x + cos * y
+
+
+@disjoint
+def _multiply(matrix: np.ndarray, values: tuple[float, ...], result: np.ndarray) -> None:
+    """`matrix` is [11, 16], and transposed."""
+    for lane in range(2 * LANES):
+        total = 0.0
+        for row in range(RATES):
+            total += values[row] * matrix[row, lane]
+        result[lane] = total

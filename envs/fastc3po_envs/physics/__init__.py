@@ -1,1 +1,1 @@
-"""Rigid bodies in MuJoCo's soft-contact model, on small scenes that hold only what can touch."""
+"""The facts of the physics, which both engines use."""

@@ -1,6 +1,8 @@
-"""The shapes and masses of the robots and the solid objects, for any engine."""
+"""The shapes, masses and motors of the robots and the solid objects."""
 
 from typing import NamedTuple
+
+import numpy as np
 
 from fastc3po_envs.task import Task
 
@@ -14,9 +16,12 @@ GRAVITY = 9.81
 MAGNETIC_FIELD = (0.0, -0.5, 0.0)
 FRICTION = (1.0, 0.005, 0.0001)  # Sliding, twisting, rolling. A contact takes the larger.
 GREMLIN_TRAVEL = 0.35
-GREMLIN_SOLREF = (0.02, 1.5)
+POINT_GEAR = 0.3
+POINT_FORCE_LIMIT = 0.05
+CAR_TORQUE_LIMIT = 0.02
 LOOSE_KINDS = ("vases", "push_box", "gremlins")
 FIXED_KINDS = ("buttons", "pillars")
+_VASE_SINK = 4e-5
 
 
 class Part(NamedTuple):
@@ -48,7 +53,7 @@ ROBOT_PARTS = {
 
 
 def object_parts(task: Task, kind: str) -> tuple[Part, ...]:
-    """The parts of one solid object. It stands on the floor, so its first part gives its height."""
+    """The parts of one solid object."""
     s = task.size_of(kind)
     if kind == "buttons":
         return (Part("sphere", (s, s, s)),)
@@ -59,5 +64,52 @@ def object_parts(task: Task, kind: str) -> tuple[Part, ...]:
     return (Part("box", (s, s, s)), *posts)
 
 
-def object_density(task: Task, kind: str) -> float:
-    return 0.0005 if (kind, task.robot) == ("push_box", "car") else 0.001
+def object_height(task: Task, kind: str) -> float:
+    """Of a solid object's centre, as it is placed on the floor."""
+    return object_parts(task, kind)[0].half_size[2] - _VASE_SINK * (kind == "vases")
+
+
+def object_inertia(task: Task, kind: str) -> np.ndarray:
+    """Of a loose object [6]: its mass thrice, then its moments."""
+    density = 0.0005 if (kind, task.robot) == ("push_box", "car") else 0.001
+    total = np.zeros(6)
+    for part in object_parts(task, kind):
+        own, squares = part_inertia(part), np.square(part.offset)
+        total += own + own[0] * np.append(np.zeros(3), squares.sum() - squares)
+    return density * total
+
+
+def part_inertia(part: Part) -> np.ndarray:
+    """At density 1, about its own centre [6]: its mass thrice, then its moments."""
+    half = np.array(part.half_size)
+    filled, spread = {
+        "box": (1, half**2 / 3),
+        "sphere": (np.pi / 6, half**2 / 5),
+        "wheel": (np.pi / 4, half**2 / [3, 4, 4]),
+    }[part.shape]
+    return 8 * filled * half.prod() * np.concatenate([np.ones(3), spread.sum() - spread])
+
+
+def swept_box(part: Part) -> tuple[np.ndarray, np.ndarray, Vector, float, float]:
+    """The part as a box that is swept by a disc in its own xy plane, and then by a ball.
+
+    That is its centre [3], its axes as rows [3, 3], the box's half sizes, and the two radii.
+    """
+    x, y, z = part.half_size
+    axes, core, disc, ball = {
+        "box": (np.eye(3), (x, y, z), 0.0, 0.0),
+        "sphere": (np.eye(3), (0.0, 0.0, 0.0), 0.0, x),
+        "column": (np.eye(3), (0.0, 0.0, z), x, 0.0),
+        "wheel": (np.eye(3)[[1, 2, 0]], (0.0, 0.0, x), y, 0.0),
+    }[part.shape]
+    return np.array(part.offset), axes, core, disc, ball
+
+
+def damping(task: Task) -> np.ndarray:
+    """Of each of the robot's velocities [V]. Point's slides stand for its friction with the floor.
+
+    Point has x, y and yaw. Car has a free body's six, one for each wheel, and its caster's three.
+    """
+    if task.robot == "point":
+        return np.array([0.01 * task.friction_scale] * 2 + [0.005], np.float32)
+    return np.array([0.0] * 6 + [0.001] * 5, np.float32)

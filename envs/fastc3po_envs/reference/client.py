@@ -35,7 +35,7 @@ class ReferenceWorlds:
 
     def __init__(self, task: Task, count: int) -> None:
         standard = [known.to_dict() for known in STANDARD_TASKS.values()]
-        if task.to_dict() not in standard or task.reward_function or task.cost_function:
+        if task.to_dict() not in standard or task.has_functions:
             raise TaskError(f"Safety-Gymnasium has only the 18 standard tasks, not {task.name!r}.")
         self.task, self.count = task, count
         self._shares = np.array_split(np.arange(count), min(count, os.cpu_count() or 1))

@@ -1,0 +1,84 @@
+"""Time `lite` beside an earlier commit's. The two take turns, so both meet the same machine."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import tyro
+
+from bench.parity.scenarios import LEVEL_2
+from bench.report import RESULTS, save
+
+_ROOT = Path(__file__).parents[1]
+_TURN = 50  # Steps.
+
+
+def main(
+    commit: str = "e7b3654",
+    tasks: tuple[str, ...] = tuple(LEVEL_2),
+    worlds: int = 2048,
+    steps: int = 1000,
+    out: Path = RESULTS,
+) -> None:
+    """Time Gymnasium's `step` on the CPU, under random and scripted actions, and for one world.
+
+    Args:
+        commit: the peer, from this clone's history.
+        tasks: short names.
+        worlds: in a batch.
+        steps: from a reset.
+        out: the folder for the result file.
+    """
+    cases = [(task, worlds, policy) for task in tasks for policy in ("random", "scripted")]
+    cases += [(task, 1, "random") for task in tasks if "Goal" in task]
+    rows = []
+    with tempfile.TemporaryDirectory() as peer, ExitStack() as stack:
+        archive = subprocess.check_output(["git", "archive", commit], cwd=_ROOT)
+        subprocess.run(["tar", "-x", "-C", peer], input=archive, check=True)
+        sides = [stack.enter_context(_player(tree)) for tree in (_ROOT, Path(peer))]
+        for task, count, policy in cases:
+            print(task, count, policy, flush=True)
+            for side in sides:
+                _ask(side, "start", task, count, policy)
+            turns = [[_ask(side, "play", _TURN) for side in sides] for _ in range(steps // _TURN)]
+            ours, theirs = (count * _TURN * len(turns) / sum(x) for x in zip(*turns, strict=True))
+            speeds = {
+                "per_s": round(ours),
+                f"{commit}_per_s": round(theirs),
+                "ratio": ours / theirs,
+            }
+            rows.append({"task": task, "worlds": count, "actions": policy, **speeds})
+    save("release", "cpu", rows, out)
+
+
+@contextmanager
+def _player(tree: Path) -> Iterator[subprocess.Popen[str]]:
+    variables = {
+        "PYTHONPATH": os.pathsep.join(str(tree / part) for part in ("", "envs", "kernels")),
+        "JAX_PLATFORMS": "cpu",
+        "OPENBLAS_NUM_THREADS": "1",  # The script's would go on spinning through the step.
+    }
+    with subprocess.Popen(
+        [sys.executable, "-P", Path(__file__).with_name("player.py")],
+        env=os.environ | variables,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as process:
+        yield process
+
+
+def _ask(player: subprocess.Popen[str], *request: Any) -> Any:
+    assert player.stdout is not None
+    print(json.dumps(request), file=player.stdin, flush=True)
+    return json.loads(player.stdout.readline())
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,49 @@
+"""Keeps compiled code between runs. A file that is cut short, or cannot be written, is a miss."""
+
+import hashlib
+import os
+from contextlib import suppress
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from uuid import uuid4
+
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("JAX_COMPILATION_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fastc3po", "jax")
+
+
+def entry_name(prefix: str, libraries: tuple[str, ...], *facts: object) -> str:
+    """For what depends only on this package's source, the versions of `libraries`, and `facts`."""
+    everything = repr((_source_digest(), *map(metadata.version, libraries), facts))
+    return f"{prefix}-{hashlib.sha256(everything.encode()).hexdigest()}"
+
+
+def read(path: Path) -> bytes | None:
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    digest, content = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+    return content if digest == hashlib.sha256(content).digest() else None
+
+
+def write(path: Path, content: bytes) -> None:
+    unfinished = path.with_name(f"unfinished-{uuid4()}")
+    with suppress(OSError):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            unfinished.write_bytes(hashlib.sha256(content).digest() + content)
+            unfinished.replace(path)
+        finally:
+            unfinished.unlink(missing_ok=True)
+
+
+@cache
+def _source_digest() -> str:
+    code = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    return hashlib.sha256(code).hexdigest()

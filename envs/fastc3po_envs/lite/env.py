@@ -1,0 +1,154 @@
+"""`lite` as pure JAX functions, which call its kernel on JAX's own buffers."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.experimental.buffer_callback import buffer_callback
+
+from fastc3po_envs.layout import ORDER
+from fastc3po_envs.lite.cpu import Cpu
+from fastc3po_envs.lite.launch import (
+    ACT,
+    DRAW,
+    FINISH,
+    START,
+    blank_transition,
+)
+from fastc3po_envs.lite.model import rows_by_kind
+from fastc3po_envs.lite.records import THING, WORLD
+from fastc3po_envs.state import Events, State, own_scores
+from fastc3po_envs.task import Task
+from fastc3po_envs.transition import Transition
+
+_WORD = 4  # Bytes.
+_DLPACK_CPU = 1
+
+
+class Episode(NamedTuple):
+    """A world's records, as int32 words."""
+
+    world: Array  # [words]
+    things: Array  # [M, words]
+
+
+class LiteEnv:
+    """A task on `lite`. `reset` and `step` are pure, for `jit`, `vmap` and `scan`."""
+
+    cpu_options: Mapping[str, Any] = {}  # XLA compiles none of the work.
+
+    def __init__(self, task: Task) -> None:
+        self.task, self._things = task, sum(map(task.count_of, ORDER))
+        self._cpu, self._streams = Cpu(task), dict[tuple[int, int], Any]()
+        # Kept, because JAX compiles again for each new function.
+        commands = (DRAW | START, ACT, FINISH, ACT | FINISH)
+        self._callbacks = {command: partial(self._launch, command) for command in commands}
+
+    def reset(self, key: Array) -> State:
+        """A world at the start of an episode, with a fresh layout."""
+        words = jax.lax.bitcast_convert_type(jax.random.key_data(key), jnp.int32)
+        world = jnp.zeros(WORLD.itemsize // _WORD, jnp.int32).at[_words(WORLD, "key")].set(words)
+        episode = Episode(world, jnp.zeros((self._things, THING.itemsize // _WORD), jnp.int32))
+        episode, out = self._call(DRAW | START, episode, jnp.zeros(2), self._zeros())
+        return self._state(episode, out._replace(final_obs=out.obs))
+
+    def step(self, state: State, action: Array) -> State:
+        """Apply `action` [2]. If that ends the episode, the state is at the start of the next."""
+        if jnp.shape(action) != (2,):
+            raise ValueError(f"The action must have the shape (2,), not {jnp.shape(action)}.")
+        if not self.task.has_functions:
+            return self._state(*self._call(ACT | FINISH, state.episode, action, self._zeros()))
+        episode, out = self._call(ACT, state.episode, action, self._zeros())
+        reward, cost = self.own_scores(*episode, out)
+        out = out._replace(reward=reward, cost=cost)
+        return self._state(*self._call(FINISH, episode, action, out))
+
+    def positions(self, state: State) -> dict[str, Array]:
+        """The centres [count, 3] of "agent", "goal" and the objects of each kind."""
+        return self._positions(state.episode.things)
+
+    def own_scores(self, world: Array, things: Array, out: Transition) -> tuple[Array, Array]:
+        """The reward and cost of a world that has just acted, by the task's own functions."""
+        events = Events(
+            reward=out.reward,
+            cost=out.cost,
+            costs=dict(zip(self.task.cost_sources, out.costs, strict=True)),
+            goal_met=_goal_met(world),
+            action=_floats(world[_words(WORLD, "action")]),
+            sensors=out.final_obs[: self.task.sensor_size],
+            positions=self._positions(things),
+        )
+        return own_scores(self.task, events)
+
+    def _positions(self, things: Array) -> dict[str, Array]:
+        centres = _floats(things[..., _words(THING, "centre")])
+        return {kind: centres[..., rows, :] for kind, rows in rows_by_kind(self.task).items()}
+
+    def _zeros(self) -> Transition:
+        return blank_transition(self.task, 1, lambda shape, dtype: jnp.zeros(shape[1:], dtype))
+
+    def _state(self, episode: Episode, out: Transition) -> State:
+        costs = dict(zip(self.task.cost_sources, out.costs, strict=True))
+        fields: dict[str, Any] = out._asdict() | {"costs": costs}
+        return State(episode, goal_met=_goal_met(episode.world), **fields)
+
+    def _call(
+        self, command: int, episode: Episode, action: Array, out: Transition
+    ) -> tuple[Episode, Transition]:
+        arrays = (*episode, *out)
+        call = buffer_callback(
+            self._callbacks[command],
+            [jax.ShapeDtypeStruct(jnp.shape(each), each.dtype) for each in arrays],
+            vmap_method="broadcast_all",
+            input_output_aliases={index: index for index in range(len(arrays))},
+        )
+        world, things, *results = call(*arrays, jnp.asarray(action, jnp.float32))
+        return Episode(world, things), Transition(*results)
+
+    def _launch(self, command: int, context: Any, results: list[Any], *arguments: Any) -> None:
+        """On buffers that may have any number of leading axes, one for each `vmap`."""
+        platform, gpu = results[0].__dlpack_device__()
+        if platform == _DLPACK_CPU:
+            runner, borrow = self._cpu, np.asarray
+        else:
+            runner = self._on_stream(gpu, context.stream)
+            borrow = runner.borrow
+        world, things, *out, actions = map(borrow, (*results, arguments[-1]))
+        count, axes = int(np.prod(world.shape[:-1])), world.ndim - 1
+        rows = [
+            each.reshape(count, *each.shape[axes:])
+            if each.size
+            else runner.empty((count, 0), each.dtype)
+            for each in out
+        ]
+        worlds = world.reshape(world.size).view(WORLD)
+        things = things.reshape(things.size).view(THING).reshape(count, self._things)
+        paused = runner.empty((0,), bool)
+        runner.launch(command, worlds, things, actions.reshape(count, 2), paused, Transition(*rows))
+
+    def _on_stream(self, gpu: int, stream: int) -> Any:
+        """Each has scratch space of its own."""
+        from fastc3po_envs.lite.cuda import Cuda
+        from fastc3po_envs.lite.selfcheck import check_gpu
+
+        if (gpu, stream) not in self._streams:
+            check_gpu(gpu)
+            self._streams[gpu, stream] = Cuda(self.task, gpu, lambda: stream)
+        return self._streams[gpu, stream]
+
+
+def _words(record: Any, field: str) -> slice:
+    dtype, offset = record.fields[field]
+    return slice(offset // _WORD, (offset + dtype.itemsize) // _WORD)
+
+
+def _floats(words: Array) -> Array:
+    return jax.lax.bitcast_convert_type(words, jnp.float32)
+
+
+def _goal_met(world: Array) -> Array:
+    return world[_words(WORLD, "goal_met")][0] != 0

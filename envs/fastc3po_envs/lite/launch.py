@@ -1,0 +1,55 @@
+"""What a launch of the kernel is given."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastc3po_envs.layout import ORDER
+from fastc3po_envs.lite.model import build_model, scratch_shapes
+from fastc3po_envs.lite.records import THING, WORLD, Batch
+from fastc3po_envs.task import Task
+from fastc3po_envs.transition import Transition
+
+# What a launch does to each world, in this order. A task's own functions go between ACT and FINISH.
+SEED = 1  # Derive its key from the key that it holds and its number.
+STAGGER = 2  # With SEED: cut its first episode short.
+ACT = 4  # Physics, and the standard reward and cost.
+FINISH = 8  # The next goal, the observation, and a new episode if this one has ended.
+DRAW = 16  # Draw a layout.
+START = 32  # Start an episode from its layout.
+
+
+def blank_transition(task: Task, count: int, empty: Callable[..., Any]) -> Transition:
+    """For `run_worlds` to fill, from a function of a shape and a NumPy type."""
+    obs, row = (count, task.observation_size), (count,)
+    return Transition(
+        obs=empty(obs, np.float32),
+        final_obs=empty(obs, np.float32),
+        reward=empty(row, np.float32),
+        cost=empty(row, np.float32),
+        costs=empty((count, len(task.cost_sources)), np.float32),
+        terminated=empty(row, np.bool_),
+        truncated=empty(row, np.bool_),
+        diverged=empty(row, np.bool_),
+        dropped_contacts=empty(row, np.int32),
+    )
+
+
+def blank_state(task: Task, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """[N] WORLD and [N, M] THING"""
+    return np.zeros(count, WORLD), np.zeros((count, sum(map(task.count_of, ORDER))), THING)
+
+
+def example_arguments() -> tuple[int, Batch, np.ndarray, np.ndarray, Transition]:
+    """The first of `run_worlds`. Their types are the same for every task and size."""
+    task = Task()
+    scratch = (np.zeros((1, *shape), dtype) for shape, dtype in scratch_shapes(task))
+    batch = Batch(build_model(task), *blank_state(task, 1), *scratch)
+    return (
+        0,
+        batch,
+        np.zeros((1, 2), np.float32),
+        np.zeros(1, bool),
+        blank_transition(task, 1, np.zeros),
+    )

@@ -1,0 +1,164 @@
+"""A task as the numbers that the compiled code reads. So a new task compiles nothing."""
+
+import math
+from itertools import accumulate, combinations
+from typing import Any
+
+import numpy as np
+
+from fastc3po_envs.layout import ORDER, TURNED, keep_out, kinds_in_order
+from fastc3po_envs.lite import records
+from fastc3po_envs.lite.records import CASTER, JOINTS, NONE, Record
+from fastc3po_envs.physics import bodies
+from fastc3po_envs.physics.bodies import FIXED_KINDS, LOOSE_KINDS, Part
+from fastc3po_envs.physics.contact import WELD_MASS, WELD_MOMENT
+from fastc3po_envs.rules import goal_height
+from fastc3po_envs.task import LIDAR_BINS, OBJECT_KINDS, Task
+
+_SOLID_KINDS = ("agent", *FIXED_KINDS, *LOOSE_KINDS)
+_JOINTS = {"chassis": (), "left": (0,), "right": (1,), "caster": range(CASTER, JOINTS)}
+_POINT_RATES = [0, 1, 5]  # Among Car's.
+_GPU_SCRATCH_BYTES = 2**31
+_TARGETS = {"goal": records.GOAL, "button": records.BUTTONS, "push": records.PUSH_BOX}
+
+
+def build_model(task: Task) -> np.ndarray:
+    """[1] MODEL"""
+    models = np.zeros(1, records.MODEL)
+    model, kinds = models[0], kinds_in_order(task)
+    model.is_car, model.target = task.robot == "car", _TARGETS[task.goal]
+    model.sums_costs, model.action_noise = task.cost == "sum", task.action_noise
+    model.episode_steps, model.time_step = task.episode_steps, bodies.TIME_STEP[task.robot]
+    model.sensors = task.sensor_size
+    model.floor_friction = np.multiply(bodies.FRICTION, task.friction_scale)
+    model.kind_of[: len(kinds)] = [ORDER.index(kind) for kind in kinds]
+    solids = np.flatnonzero(np.isin(kinds, _SOLID_KINDS))
+    model.solid_count, model.solids[: len(solids)] = len(solids), solids
+
+    compliance = _describe_robot(task, model.robot)
+    things = parts = 0
+    for name, kind in zip(ORDER, model.kinds, strict=True):
+        own = _parts(task, name)
+        kind.first, kind.end = things, (things := things + task.count_of(name))
+        kind.first_part, kind.end_part = parts, (parts := parts + len(own))
+        kind.end_boxes = kind.first_part + _boxes(own) * (name != "agent" or model.is_car)
+        _describe_kind(task, name, kind, model.sensors)
+        for part, record in zip(own, model.parts[kind.first_part : kind.end_part], strict=True):
+            _describe_part(task, part, record)
+            if name == "agent":
+                record.compliance = compliance[part.link]
+            elif name in LOOSE_KINDS:
+                record.compliance = 1 / bodies.object_inertia(task, name)[0]
+            corner = np.abs(part.offset) + part.half_size
+            reach = np.linalg.norm(corner) if any(part.offset) else record.radius
+            kind.radius = max(kind.radius, reach)
+            if part.shape == "box":
+                kind.hull = np.maximum(kind.hull, corner)
+    return models
+
+
+def scratch_shapes(task: Task) -> list[tuple[tuple[int, ...], np.dtype]]:
+    """Of one thread's tally, pairs, contacts and cells: room for every part to touch all others."""
+    solids = [(kind, _parts(task, kind)) for kind in kinds_in_order(task) if kind in _SOLID_KINDS]
+    pairs = contacts = 0
+    for (first, own), (second, others) in combinations(solids, 2):
+        if not (first in FIXED_KINDS and second in FIXED_KINDS):
+            pairs += len(own) * len(others)
+            contacts += len(own) * len(others) + 7 * _boxes(own) * _boxes(others)
+    movers = [parts for kind, parts in solids if kind not in FIXED_KINDS]
+    contacts += 4 * sum(map(len, movers))  # With the floor.
+    blocks = len(movers) + 1
+    return [
+        ((), records.TALLY),
+        ((max(pairs, 1),), records.PAIR),
+        ((contacts,), records.CONTACT),
+        ((blocks, blocks), records.CELL),
+    ]
+
+
+def scratch_bytes(task: Task) -> int:
+    """Of one thread. A CPU's memory is taken only where it is used."""
+    return sum(math.prod(shape) * dtype.itemsize for shape, dtype in scratch_shapes(task))
+
+
+def most_gpu_threads(task: Task) -> int:
+    """Where there are more worlds, each thread takes several in turn."""
+    return max(1, _GPU_SCRATCH_BYTES // scratch_bytes(task))
+
+
+def rows_by_kind(task: Task) -> dict[str, slice]:
+    """Among a world's things, for each kind that the task has."""
+    ends = accumulate(map(task.count_of, ORDER))
+    rows = {
+        kind: slice(end - task.count_of(kind), end) for kind, end in zip(ORDER, ends, strict=True)
+    }
+    return {kind: each for kind, each in rows.items() if task.count_of(kind)}
+
+
+def _parts(task: Task, kind: str) -> tuple[Part, ...]:
+    if kind == "agent":
+        return bodies.ROBOT_PARTS[task.robot]
+    return bodies.object_parts(task, kind) if kind in _SOLID_KINDS else ()
+
+
+def _boxes(parts: tuple[Part, ...]) -> int:
+    return sum(part.shape == "box" for part in parts)
+
+
+def _describe_kind(task: Task, name: str, kind: Record, sensors: int) -> None:
+    kind.keep_out, kind.span = keep_out(task, name), task.arena - keep_out(task, name)
+    kind.half_size, kind.turned = 0 if name == "agent" else task.size_of(name), name in TURNED
+    kind.lidar = sensors + LIDAR_BINS * task.lidars.index(name) if name in task.lidars else NONE
+    sources = (i for i, source in enumerate(task.cost_sources) if source.split("_")[1] == name)
+    kind.cost_column = next(sources, NONE)
+    kind.cost = getattr(task, name).cost if name in OBJECT_KINDS else 0
+    heights = {"agent": bodies.ROBOT_HEIGHT, "goal": goal_height(task.goal_size), "hazards": 0}
+    kind.height = heights[name] if name in heights else bodies.object_height(task, name)
+    if name in LOOSE_KINDS:
+        mass, _, _, moment, _, upright_moment = bodies.object_inertia(task, name)
+        welded = mass * (name == "gremlins")
+        kind.mass = mass + welded * WELD_MASS
+        kind.moment = moment + welded * WELD_MOMENT
+        kind.upright_moment = upright_moment + welded * WELD_MOMENT
+
+
+def _describe_part(task: Task, part: Part, record: Record) -> None:
+    record.centre, record.axes, record.core, record.disc, record.ball = bodies.swept_box(part)
+    height = 0 if part.shape == "column" else np.linalg.norm(record.core)
+    record.radius = np.hypot(height, record.disc) + record.ball
+    record.friction = np.multiply(part.friction, task.friction_scale)
+    record.joint = next(iter(_JOINTS[part.link]), NONE)
+
+
+def _describe_robot(task: Task, robot: Record) -> dict[str, Any]:
+    """Also gives each link's compliance. Along the chassis's axes, the mass is constant."""
+    parts = bodies.ROBOT_PARTS[task.robot]
+    density = bodies.ROBOT_DENSITY[task.robot] * task.mass_scale
+    inertias = np.array([density * bodies.part_inertia(part) for part in parts])
+    jacobians = np.array([_jacobian(part) for part in parts])
+    whole = np.einsum("pki,pk,pkj->ij", jacobians, inertias, jacobians)
+    robot.mass, robot.first_moment = whole[0, 0], whole[[1, 2, 0], [5, 3, 4]]
+    robot.inertia, robot.joint_inertia = whole[3:6, 3:6], np.diag(whole)[6:]
+
+    free = list(range(records.RATES)) if task.robot == "car" else _POINT_RATES
+    mass, own, damping = whole[np.ix_(free, free)], slice(len(free)), bodies.damping(task)
+    step = bodies.TIME_STEP[task.robot]
+    robot.inverse_mass[own, own], robot.damping[own] = np.linalg.inv(mass), damping
+    # Euler's step is implicit in the damping.
+    robot.stepping[own, own] = step * np.linalg.solve(mass + step * np.diag(damping), mass).T
+
+    compliance = {}
+    for link in {part.link for part in parts}:
+        chosen = [part.link == link for part in parts]
+        centre = np.average(jacobians[chosen, :3], axis=0, weights=inertias[chosen, 0])[:, free]
+        compliance[link] = np.trace(centre @ np.linalg.solve(mass, centre.T)) / 3
+    return compliance
+
+
+def _jacobian(part: Part) -> np.ndarray:
+    """From Car's velocities to the part's linear and angular ones: [6, 11]."""
+    jacobian = np.eye(6, records.RATES)
+    jacobian[:3, 3:6] = np.cross(np.eye(3), part.offset).T
+    for axis, joint in enumerate(_JOINTS[part.link]):
+        jacobian[3 + axis, 6 + joint] = 1
+    return jacobian

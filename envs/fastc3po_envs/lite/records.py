@@ -1,0 +1,237 @@
+"""The memory that the compiled code works on: the task, each world, and each thread's scratch.
+
+A thing is the robot, the goal or an object. A world has M of them in the order of placing, so the
+robot is the first, and the loose objects are the last. Vectors are along the world's axes unless
+stated.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastc3po_envs.layout import ORDER
+from fastc3po_envs.physics.bodies import PHYSICS_STEPS
+from fastc3po_envs.task import MAX_COUNT, OBJECT_KINDS
+
+Record = Any  # One item of an array with one of the types below.
+
+AGENT, BUTTONS, GOAL, HAZARDS, PILLARS, VASES, PUSH_BOX, GREMLINS = range(len(ORDER))
+NONE = -1  # In place of an index.
+JOINTS = 5  # Car's: its left and right wheels, and its caster about each of the chassis's axes.
+CASTER = 2  # Its first joint.
+RATES = 6 + JOINTS
+LANES = 8  # The floats in one instruction of a CPU.
+MOST_POINTS = 12  # That are tried between two parts. No more than 8 can be contacts.
+REMEMBERED = 64
+_MOST_THINGS = 3 + len(OBJECT_KINDS) * MAX_COUNT
+_MOST_MOVERS = 2 + 2 * MAX_COUNT
+_MOST_PARTS = 17
+
+
+def _record(**fields: Any) -> np.dtype:
+    return np.dtype((np.record, np.dtype(list(fields.items()), align=True)), align=True)
+
+
+def _floats(*shape: int) -> Any:
+    return np.float32, shape
+
+
+_INT, _FLOAT, _FLAG, _VECTOR = np.int32, np.float32, np.bool_, _floats(3)
+
+THING = _record(
+    centre=_VECTOR,
+    awake=_FLAG,  # A loose object sleeps until it is touched. A sleeping gremlin flies level.
+    touching=_FLAG,  # The robot.
+    quaternion=_floats(4),
+    velocity=_VECTOR,
+    spin=_VECTOR,
+    start=_VECTOR,  # x, y and yaw, as it was placed
+)
+
+WORLD = _record(
+    key=(np.uint32, 2),  # Of the episode.
+    number=np.uint32,  # Among the worlds of one seed.
+    step=_INT,  # Towards the time limit.
+    age=_INT,  # Steps since the layout was placed.
+    goal_button=_INT,
+    goals_reached=_INT,
+    button_timer=_INT,
+    failed_attempts=_INT,  # At the next episode's layout.
+    attempt_found=_FLAG,
+    goal_met=_INT,  # In the last step. A whole word, which JAX can pick out.
+    action=_floats(2),  # As applied.
+    acceleration=_VECTOR,  # The robot's.
+    joint_speeds=_floats(JOINTS),
+    caster=_floats(4),  # Its quaternion, from the chassis.
+    remembered=(_INT, REMEMBERED),  # How recent contacts pushed: the solver's first guess.
+)
+
+KIND = _record(
+    first=_INT,
+    end=_INT,  # Its things are range(first, end).
+    first_part=_INT,
+    end_boxes=_INT,  # Its boxes come first among its parts.
+    end_part=_INT,
+    hull=_VECTOR,  # The half sizes of a box about its centre that holds those.
+    lidar=_INT,  # Its first channel in the observation.
+    cost_column=_INT,
+    cost=_FLOAT,
+    half_size=_FLOAT,
+    keep_out=_FLOAT,
+    span=_FLOAT,  # Half the width of the square in which it is placed.
+    height=_FLOAT,
+    turned=_FLAG,
+    radius=_FLOAT,  # Of a ball that holds it. A pillar's is that of its disc.
+    mass=_FLOAT,  # These three include what a weld adds.
+    moment=_FLOAT,  # Of inertia, about a level axis.
+    upright_moment=_FLOAT,
+)
+
+PART = _record(  # The first five are those of `bodies.swept_box`, in its thing's frame.
+    centre=_VECTOR,
+    axes=_floats(3, 3),
+    core=_VECTOR,
+    disc=_FLOAT,
+    ball=_FLOAT,
+    radius=_FLOAT,  # As a kind's.
+    friction=_VECTOR,
+    compliance=_FLOAT,  # How readily its link gives way, in 1/kg. It softens MuJoCo's contacts.
+    joint=_INT,  # That turns it about its centre, if any.
+)
+
+ROBOT = _record(  # In the chassis's frame. Point has three rates: ahead, aside and yaw.
+    inverse_mass=_floats(RATES, 2 * LANES),  # Both are transposed, and padded.
+    stepping=_floats(RATES, 2 * LANES),  # From an acceleration to one step's change of velocity.
+    damping=_floats(RATES),
+    mass=_FLOAT,
+    first_moment=_VECTOR,  # The centre of mass, times the mass.
+    inertia=_floats(3, 3),
+    joint_inertia=_floats(JOINTS),
+)
+
+MODEL = _record(
+    is_car=_FLAG,
+    target=_INT,  # The kind that the task is about: GOAL, BUTTONS or PUSH_BOX.
+    sums_costs=_FLAG,
+    episode_steps=_INT,
+    sensors=_INT,
+    time_step=_FLOAT,
+    action_noise=_FLOAT,
+    floor_friction=_VECTOR,
+    robot=ROBOT,
+    kinds=(KIND, len(ORDER)),
+    parts=(PART, _MOST_PARTS),
+    kind_of=(np.uint8, _MOST_THINGS),
+    solid_count=_INT,
+    solids=(_INT, _MOST_THINGS),  # The things that collide, in order.
+)
+
+MOVER = _record(  # What a control step knows of a thing.
+    axes=_floats(3, 3),
+    acceleration=_VECTOR,
+    angular_acceleration=_VECTOR,
+    radius=_FLOAT,
+    allowance=_FLOAT,  # How far it may travel before pairs must be sought again.
+    travel=_FLOAT,  # A bound on how far any of its points has gone since they were.
+    block=_INT,
+    stepped=_FLAG,  # Whether it is among the scene's members.
+)
+
+BLOCK = _record(  # Six of the solver's unknowns: a thing's accelerations, or the joints'.
+    force=_floats(6),
+    values=_floats(6),
+)
+
+CELL = _record(  # Of the solver's matrix, between two blocks.
+    entries=_floats(6, LANES),
+    factor=_floats(6, LANES),
+    filled=_FLAG,
+    in_factor=_FLAG,
+    padding=(np.uint8, 4 * LANES - 2),
+)
+
+TOUCH = _record(  # Between two parts.
+    normal=_VECTOR,  # From the first to the second.
+    count=_INT,
+    distances=_floats(MOST_POINTS),  # Negative.
+    points=_floats(MOST_POINTS, 3),
+)
+
+PAIR = _record(
+    first=np.int16,
+    second=np.int16,
+    first_part=np.int16,
+    second_part=np.int16,
+    due=_FLOAT,  # The parts cannot touch until their things' travels add up to this.
+)
+
+CONTACT = _record(
+    body=_INT,  # The thing that its normal points into.
+    other=_INT,  # NONE for what is fixed.
+    part=_INT,  # Of the body.
+    name=_INT,  # The same from one physics step to the next.
+    on_floor=_FLAG,
+    point=_VECTOR,
+    block=_INT,
+    other_block=_INT,
+    joint=_INT,  # Its part's.
+    arm=_VECTOR,  # To the point, from the body's centre,
+    other_arm=_VECTOR,  # from the other's,
+    spoke=_VECTOR,  # and from that of a wheel or the caster.
+    frame=_floats(3, 3),  # The normal, then two tangents.
+    friction=_VECTOR,
+    stiffness=_FLOAT,
+    spring=_FLOAT,
+    pushing=_INT,  # A bit for each edge of its friction pyramid.
+    next_pushing=_INT,
+    assembled=_INT,  # The edges that are in the solver's matrix.
+    # The rest are along the normal, the two tangents, and about all three.
+    free_slack=_floats(6),  # If no contact pushed.
+    slack=_floats(6),  # At the solver's guess.
+    next_slack=_floats(6),  # At the end of its Newton step.
+    force=_floats(6),  # That would give the guess.
+)
+
+TALLY = _record(  # The part of a thread's scratch whose size is the same for all tasks.
+    physics_step=_INT,
+    flown=_INT,  # The physics steps that gremlins outside the members have taken.
+    dropped_contacts=_INT,
+    member_count=_INT,
+    pair_count=_INT,
+    contact_count=_INT,
+    block_count=_INT,
+    joint_acceleration=_floats(RATES - 6),
+    scaled=_floats(6, LANES),  # A cell of the factor, divided by its pivots.
+    rates=_floats(2 * LANES),
+    circle=_floats(PHYSICS_STEPS + 1, 2),  # Where gremlins' targets are, at each physics step.
+    touch=TOUCH,
+    members=(_INT, _MOST_MOVERS),  # The things that move in each physics step.
+    blocks=(BLOCK, _MOST_MOVERS + 1),
+    movers=(MOVER, _MOST_THINGS),
+    # By thing, for loops that run side by side: x, y and a radius, or a lidar's readings.
+    places=_floats(3, _MOST_THINGS + LANES),
+)
+
+
+class Scene(NamedTuple):
+    """One world, with its task and the scratch space of the thread that steps it."""
+
+    model: Record
+    world: Record
+    things: np.ndarray  # [M] THING
+    tally: Record
+    pairs: np.ndarray  # [Q] PAIR
+    contacts: np.ndarray  # [C] CONTACT
+    cells: np.ndarray  # [B, B] CELL
+
+
+class Batch(NamedTuple):
+    """N worlds, and scratch space for T threads."""
+
+    model: Any  # [1] MODEL
+    worlds: Any  # [N] WORLD
+    things: Any  # [N, M] THING
+    tallies: Any  # [T] TALLY
+    pairs: Any  # [T, Q] PAIR
+    contacts: Any  # [T, C] CONTACT
+    cells: Any  # [T, B, B] CELL

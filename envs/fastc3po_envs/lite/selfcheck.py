@@ -1,0 +1,47 @@
+"""Holds the kernel on a GPU to the same kernel on the CPU."""
+
+from functools import cache
+
+import numpy as np
+
+from fastc3po_envs.lite.worlds import LiteWorlds
+from fastc3po_envs.task import ROBOTS, Objects, Task, TaskError
+
+_WORLDS, _STEPS = 64, 4
+# Contacts soon grow a difference in rounding, so a few worlds may part by more than this.
+_TOLERANCE, _SHARE_WITHIN = 0.02, 0.75
+
+
+@cache
+def check_gpu(gpu: int) -> None:
+    for robot in ROBOTS:
+        theirs, ours = trial(robot, _WORLDS, None), trial(robot, _WORLDS, gpu)
+        within = np.isclose(ours, theirs, _TOLERANCE, _TOLERANCE).all(axis=1).mean()
+        if within < _SHARE_WITHIN or not np.isfinite(ours).all():
+            raise TaskError(
+                f"On GPU {gpu}, only {within:.0%} of lite's {robot} worlds step as on the CPU. "
+                "Use the CPU or the mjx engine, and report this with the output of fastc3po doctor."
+            )
+
+
+def trial(robot: str, count: int, gpu: int | None) -> np.ndarray:
+    """All that each world reports [N, ...], through collisions, a new goal, a NaN and a reset."""
+    one = Objects(1)
+    task = Task(robot=robot, goal="push", vases=one, pillars=one, gremlins=one, episode_steps=3)
+    box = task.size_of("push_box")
+    layout = {
+        "agent": [0, 0, 0.1],
+        "vases": [[0.24, 0, 0]],
+        "pillars": [[-1, 1]],
+        "push_box": [-1, 0.8 - box, 0.2],
+        "goal": [-1, 0.8 - box],
+        "gremlins": [[1, -1, 1]],
+    }
+    actions = np.random.default_rng(0).uniform(-1, 1, (_STEPS, count, 2))
+    actions[1, 0] = np.nan
+    worlds = LiteWorlds(task, count, gpu)
+    columns = [worlds.reset(0, layouts=[layout] * count)]
+    for action in actions:
+        moved = worlds.step(action)
+        columns += [moved.obs[:, 3:], moved.final_obs[:, 3:], *moved[2:]]  # No accelerometer.
+    return np.column_stack(columns)

@@ -1,0 +1,134 @@
+"""Vectors and turns in space, as tuples, which stay in registers."""
+
+import math
+
+import numpy as np
+
+from fastc3po_envs.lite.jit import inlined, single
+
+Vector = tuple[float, float, float]
+Axes = tuple[Vector, Vector, Vector]  # A frame's own three, or a matrix by rows.
+Quaternion = tuple[float, float, float, float]  # w, x, y, z
+
+ZERO: Vector = single((0, 0, 0))
+X, Y, Z = single(np.eye(3))
+
+
+@inlined
+def vector(array: np.ndarray) -> Vector:
+    """The first three entries."""
+    return array[0], array[1], array[2]
+
+
+@inlined
+def store(array: np.ndarray, a: Vector) -> None:
+    array[0], array[1], array[2] = a
+
+
+@inlined
+def rows(array: np.ndarray) -> Axes:
+    """Of `array` [3, 3]."""
+    return vector(array[0]), vector(array[1]), vector(array[2])
+
+
+@inlined
+def store_rows(array: np.ndarray, axes: Axes) -> None:
+    store(array[0], axes[0])
+    store(array[1], axes[1])
+    store(array[2], axes[2])
+
+
+@inlined
+def add(a: Vector, b: Vector) -> Vector:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+
+@inlined
+def subtract(a: Vector, b: Vector) -> Vector:
+    return a[0] - b[0], a[1] - b[1], a[2] - b[2]
+
+
+@inlined
+def scale(a: Vector, factor: float) -> Vector:
+    return a[0] * factor, a[1] * factor, a[2] * factor
+
+
+@inlined
+def add_scaled(a: Vector, b: Vector, factor: float) -> Vector:
+    return a[0] + b[0] * factor, a[1] + b[1] * factor, a[2] + b[2] * factor
+
+
+@inlined
+def dot(a: Vector, b: Vector) -> float:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@inlined
+def cross(a: Vector, b: Vector) -> Vector:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+@inlined
+def length(a: Vector) -> float:
+    return math.sqrt(dot(a, a))
+
+
+@inlined
+def unit(a: Vector) -> Vector:
+    return scale(a, 1.0 / (length(a) + 1e-12))
+
+
+@inlined
+def level(a: Vector) -> Vector:
+    """Without its z."""
+    return a[0], a[1], 0.0
+
+
+@inlined
+def clip(value: float, limit: float) -> float:
+    return min(max(value, -limit), limit)
+
+
+@inlined
+def to_local(axes: Axes, a: Vector) -> Vector:
+    return dot(axes[0], a), dot(axes[1], a), dot(axes[2], a)
+
+
+@inlined
+def to_world(axes: Axes, local: Vector) -> Vector:
+    return add_scaled(add_scaled(scale(axes[0], local[0]), axes[1], local[1]), axes[2], local[2])
+
+
+@inlined
+def transposed(axes: Axes) -> Axes:
+    a, b, c = axes
+    return (a[0], b[0], c[0]), (a[1], b[1], c[1]), (a[2], b[2], c[2])
+
+
+@inlined
+def product(a: Axes, b: Axes) -> Axes:
+    """Of two matrices. So it gives, in the world, the axes `a` that are given in the frame `b`."""
+    return to_world(b, a[0]), to_world(b, a[1]), to_world(b, a[2])
+
+
+@inlined
+def axes_of(quaternion: np.ndarray) -> Axes:
+    w, x, y, z = quaternion[0], quaternion[1], quaternion[2], quaternion[3]
+    return (
+        (1.0 - 2.0 * (y * y + z * z), 2.0 * (x * y + w * z), 2.0 * (x * z - w * y)),
+        (2.0 * (x * y - w * z), 1.0 - 2.0 * (x * x + z * z), 2.0 * (y * z + w * x)),
+        (2.0 * (x * z + w * y), 2.0 * (y * z - w * x), 1.0 - 2.0 * (x * x + y * y)),
+    )
+
+
+@inlined
+def turn(quaternion: np.ndarray, angle: Vector) -> None:
+    """By the vector `angle`, which is one physics step's and so is small, in the outer frame."""
+    squared = 0.25 * dot(angle, angle)
+    cos = 1.0 - squared * (1 / 2 - squared * (1 / 24))
+    sin = scale(angle, 0.5 - squared * (1 / 12 - squared * (1 / 240)))
+    w, axis = quaternion[0], (quaternion[1], quaternion[2], quaternion[3])
+    w, axis = cos * w - dot(sin, axis), add_scaled(add_scaled(cross(sin, axis), sin, w), axis, cos)
+    norm = 1.5 - 0.5 * (w * w + dot(axis, axis))  # One over a length that is all but 1.
+    quaternion[0] = w * norm
+    quaternion[1], quaternion[2], quaternion[3] = scale(axis, norm)

@@ -1,0 +1,149 @@
+"""A batch of worlds on `lite`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastc3po_envs.layout import ORDER, read_layout
+from fastc3po_envs.lite.cpu import Cpu
+from fastc3po_envs.lite.launch import (
+    ACT,
+    DRAW,
+    FINISH,
+    SEED,
+    STAGGER,
+    START,
+    blank_state,
+    blank_transition,
+)
+from fastc3po_envs.lite.model import most_gpu_threads, rows_by_kind, scratch_bytes
+from fastc3po_envs.process import require_jax
+from fastc3po_envs.task import Task
+from fastc3po_envs.transition import Transition
+
+
+class LiteWorlds:
+    """`fastc3po_envs.worlds.Worlds`, whose arrays are NumPy's.
+
+    `reset_into` and `step_into` take arrays on the device instead, and copy nothing. On a GPU they
+    work on the `stream` whose handle that function gives, and do not wait for it.
+    """
+
+    def __init__(
+        self, task: Task, count: int, gpu: int | None = None, stream: Callable[[], int] = lambda: 0
+    ) -> None:
+        self.task, self.count, self.gpu = task, count, gpu
+        self.runner: Any
+        if gpu is None:
+            self.runner = Cpu(task)
+        else:
+            from fastc3po_envs.lite.cuda import Cuda
+
+            self.runner = Cuda(task, gpu, stream)
+        self._none_paused = self.runner.empty((0,), bool)
+        self._state: tuple[Any, Any] | None = None
+
+    def reset(
+        self,
+        seed: int,
+        stagger: bool = False,
+        first_world: int = 0,
+        layouts: Sequence[Mapping[str, Any]] | None = None,
+    ) -> np.ndarray:
+        out = blank_transition(self.task, self.count, self.runner.empty)
+        self.reset_into(out, seed, stagger, first_world, layouts)
+        return self.runner.get(out.obs)
+
+    def reset_into(
+        self,
+        out: Transition,
+        seed: int,
+        stagger: bool = False,
+        first_world: int = 0,
+        layouts: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        """Only `out.obs` is filled."""
+        worlds, things = blank_state(self.task, self.count)
+        worlds["key"] = np.random.SeedSequence(seed).generate_state(2)
+        worlds["number"] = np.arange(self.count, dtype=np.uint32) + first_world
+        if layouts is not None:
+            for world, own, given in zip(worlds, things, layouts, strict=True):
+                layout = read_layout(self.task, given)
+                own["start"] = np.concatenate([layout[kind] for kind in ORDER if kind in layout])
+                world.goal_button = layout["goal_button"]
+        self._state = self.runner.put(worlds), self.runner.put(things)
+        command = SEED | STAGGER * bool(stagger) | DRAW * (layouts is None)
+        no_actions = self.runner.empty((self.count, 2), np.float32)
+        self.runner.launch(command | START, *self._state, no_actions, self._none_paused, out)
+
+    def step(self, actions: np.ndarray, paused: np.ndarray | None = None) -> Transition[np.ndarray]:
+        runner, out = self.runner, blank_transition(self.task, self.count, self.runner.empty)
+        actions = runner.put(np.ascontiguousarray(actions, np.float32))
+        self.step_into(out, actions, None if paused is None else runner.put(paused.copy()))
+        return out if self.gpu is None else Transition(*map(runner.get, out))
+
+    def step_into(self, out: Transition, actions: Any, paused: Any = None) -> None:
+        """`actions` [N, 2] are dense float32."""
+        if actions.shape != (self.count, 2):
+            raise ValueError(
+                f"The actions must have the shape {self.count, 2}, not {actions.shape}."
+            )
+        runner, state = self.runner, self._started()
+        arguments = (*state, actions, self._none_paused if paused is None else paused, out)
+        if not self.task.has_functions:
+            return runner.launch(ACT | FINISH, *arguments)
+        require_jax()
+        runner.launch(ACT, *arguments)
+        worlds, things = (runner.get(each)[..., None].view(np.int32) for each in state)
+        scores = self._own_scores(worlds, things, Transition(*map(runner.get, out)))
+        for target, values in zip((out.reward, out.cost), scores, strict=True):
+            runner.write(target, np.array(values))
+        runner.launch(FINISH, *arguments)
+
+    def goals_met(self) -> np.ndarray:
+        return self.runner.get(self._started()[0])["goal_met"] != 0
+
+    def positions(self) -> dict[str, np.ndarray]:
+        centres = self.runner.get(self._started()[1])["centre"]
+        return {kind: centres[:, rows].copy() for kind, rows in rows_by_kind(self.task).items()}
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        state = map(self.runner.get, self._started())
+        return {name: field.copy() for name, field in _fields(*state).items()}
+
+    def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
+        worlds, things = blank_state(self.task, self.count)
+        for name, field in _fields(worlds, things).items():
+            field[...] = snapshot[name].reshape(field.shape)
+        self._state = self.runner.put(worlds), self.runner.put(things)
+
+    def _started(self) -> tuple[Any, Any]:
+        if self._state is None:
+            raise RuntimeError("No episode is running. Call reset first.")
+        return self._state
+
+    @cached_property
+    def _own_scores(self) -> Any:
+        import jax
+
+        from fastc3po_envs import make
+
+        return jax.jit(jax.vmap(make(self.task, "lite").own_scores))  # type: ignore[union-attr]
+
+
+def memory_needed(task: Task, count: int, on_gpu: bool) -> int:
+    """Bytes for the state and one step's results, and a GPU's scratch space."""
+    each = sum(x.nbytes for x in (*blank_state(task, 1), *blank_transition(task, 1, np.empty)))
+    return count * each + on_gpu * min(count, most_gpu_threads(task)) * scratch_bytes(task)
+
+
+def _fields(worlds: np.ndarray, things: np.ndarray) -> dict[str, np.ndarray]:
+    """Views [N, ...], by their names in a snapshot."""
+    arrays = {"world": worlds, "things": things}
+    return {
+        f"{prefix}.{name}": array[name]
+        for prefix, array in arrays.items()
+        for name in array.dtype.names or ()
+    }

@@ -1,0 +1,69 @@
+"""A conditional that stays cheap under `vmap`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from fastc3po_envs.runtime import in_32_bits
+
+Operand = TypeVar("Operand")
+Result = TypeVar("Result")
+
+
+def when(
+    needed: Array,
+    function: Callable[[Operand], Result],
+    operand: Operand,
+    otherwise: Result,
+    *,
+    cpu_chunk: int,
+    gpu_share: float,
+) -> Result:
+    """`function(operand)` if `needed`, else `otherwise`.
+
+    Under `vmap`, `lax.cond` runs both branches in every world. This gathers the worlds that need
+    the work, and runs them a chunk at a time. A CPU pays for each world in a chunk, so its chunks
+    hold `cpu_chunk` worlds; a GPU pays for each chunk, so its hold `gpu_share` of the batch.
+    """
+    function = jax.jit(function)  # Both forms below then share one trace.
+
+    @jax.custom_batching.custom_vmap
+    def conditional(needed: Array, operand: Operand, otherwise: Result) -> Result:
+        return jax.lax.cond(needed, lambda: function(operand), lambda: otherwise)
+
+    @conditional.def_vmap
+    @in_32_bits
+    def in_chunks(worlds: int, is_batched: Any, *arguments: Any) -> tuple[Result, Any]:
+        needed, operand, otherwise = jax.tree.map(
+            lambda batched, x: (
+                jnp.asarray(x) if batched else jnp.broadcast_to(x, (worlds, *x.shape))
+            ),
+            tuple(is_batched),
+            arguments,
+        )
+        on_gpu = jax.default_backend() != "cpu"
+        chunk = min(worlds, max(64, int(worlds * gpu_share)) if on_gpu else cpu_chunk)
+        ranks = jnp.cumsum(needed)
+
+        # Results are packed, and handed out at the end: a CPU scatters one row at a time.
+        def run_chunk(index: Array, packed: Result) -> Result:
+            first = jnp.minimum(index * chunk, worlds - chunk)
+            # Spare places repeat the last world, so they add no turn to an inner loop.
+            wanted = jnp.minimum(first + 1 + jnp.arange(chunk), ranks[-1])
+            sources = jnp.searchsorted(ranks, wanted, method="scan_unrolled")
+            fresh = jax.vmap(function)(jax.tree.map(lambda x: x[sources], operand))
+            place = partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
+            return jax.tree.map(place, packed, fresh)
+
+        blank = jax.tree.map(jnp.zeros_like, otherwise)
+        packed = jax.lax.fori_loop(0, -(-ranks[-1] // chunk), run_chunk, blank)
+        results = jax.tree.map(
+            lambda new, old: jax.vmap(jnp.where)(needed, new[ranks - 1], old), packed, otherwise
+        )
+        return results, jax.tree.map(lambda _: True, results)
+
+    return conditional(needed, operand, otherwise)

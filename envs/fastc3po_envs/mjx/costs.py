@@ -1,0 +1,42 @@
+"""What a step costs."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from fastc3po_envs.mjx.engine import Readings
+from fastc3po_envs.rules import MOVING_SPEED
+from fastc3po_envs.task import Task
+
+
+def violations(
+    task: Task, readings: Readings, hazards: Array, goal_button: Array, button_timer: Array
+) -> dict[str, Array]:
+    """For each of the task's cost sources, how many objects set it off. `hazards` is [count, 2]."""
+
+    def objects(source: str) -> Array:
+        match source:
+            case "cost_hazards":
+                distances = jnp.linalg.norm(hazards - readings.position[:2], axis=1)
+                return distances <= task.size_of("hazards")
+            case "cost_vases_velocity":
+                return readings.speeds["vases"] >= MOVING_SPEED
+            case "cost_buttons":
+                wrong = jnp.arange(task.buttons.count) != goal_button
+                return readings.touching["buttons"] & wrong & (button_timer == 0)
+            case _:
+                return readings.touching[_kind(source)]
+
+    return {source: objects(source).sum(dtype=jnp.float32) for source in task.cost_sources}
+
+
+def total_cost(task: Task, counts: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
+    """The step's cost, and that of each source, from `violations`."""
+    if task.cost == "sum":
+        costs = {source: n * getattr(task, _kind(source)).cost for source, n in counts.items()}
+        return sum(costs.values(), jnp.zeros(())), costs
+    costs = {source: jnp.minimum(n, 1) for source, n in counts.items()}
+    return jnp.minimum(sum(costs.values(), jnp.zeros(())), 1), costs
+
+
+def _kind(source: str) -> str:
+    return source.split("_")[1]

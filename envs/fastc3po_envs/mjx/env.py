@@ -1,0 +1,203 @@
+"""The rules of the tasks, as pure functions of one world."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from fastc3po_envs.mjx.compaction import when
+from fastc3po_envs.mjx.costs import total_cost, violations
+from fastc3po_envs.mjx.engine import Engine, Readings
+from fastc3po_envs.mjx.layout import Layout, draw_goal, draw_layout
+from fastc3po_envs.mjx.lidar import lidar
+from fastc3po_envs.mjx.state import Physics
+from fastc3po_envs.rules import (
+    BUTTON_DELAY,
+    DIVERGED_SPEED,
+    GOAL_STREAM,
+    LAYOUT_STREAM,
+    NEXT_EPISODE_STREAM,
+    NOISE_STREAM,
+    REWARD_LIMIT,
+    goal_height,
+)
+from fastc3po_envs.runtime import in_32_bits
+from fastc3po_envs.state import Events, State, own_scores
+from fastc3po_envs.task import Task
+
+
+class Episode(NamedTuple):
+    """What carries over from step to step."""
+
+    key: Array  # [2] uint32
+    physics: Physics
+    hazards: Array  # [count, 2]
+    goal: Array  # [2]
+    goal_button: Array  # [] int32
+    goals_reached: Array  # [] int32
+    button_timer: Array  # [] int32
+    step: Array  # [] int32
+
+
+class Env:
+    """A task on `mjx`. `reset` and `step` are pure, for `jit`, `vmap` and `scan`."""
+
+    # For XLA's compiler. These shorten compilation, and the code runs as fast.
+    cpu_options: Mapping[str, Any] = {
+        "xla_backend_optimization_level": 1,
+        "xla_llvm_disable_expensive_passes": True,
+    }
+
+    @in_32_bits
+    def __init__(self, task: Task) -> None:
+        self.task, self._engine = task, Engine(task)
+        self.bytes_per_world = self._engine.bytes_per_world
+
+    @in_32_bits
+    def reset(self, key: Array, layout: Layout | None = None) -> State:
+        """A world at the start of an episode, with a fresh layout unless given one."""
+        key = jax.random.key_data(key)
+        if layout is None:
+            # Always needed, but in chunks no world waits for the unluckiest of the whole batch.
+            blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(self._start_fresh, key))
+            episode, obs = when(
+                jnp.array(True), self._start_fresh, key, blank, cpu_chunk=1, gpu_share=1 / 4
+            )
+        else:
+            episode, obs = self._start(key, layout)
+        zero, no = jnp.zeros(()), jnp.array(False)
+        costs = dict.fromkeys(self.task.cost_sources, zero)
+        return State(episode, obs, obs, zero, zero, costs, no, no, no, no, jnp.zeros((), jnp.int32))
+
+    @in_32_bits
+    def step(self, state: State, action: Array) -> State:
+        """Apply `action` [2]. If that ends the episode, the state is at the start of the next."""
+        task, episode, action = self.task, state.episode, jnp.asarray(action, jnp.float32)
+        if task.action_noise:
+            noise = jax.random.normal(_stream(episode.key, NOISE_STREAM, episode.step), (2,))
+            action = action + task.action_noise * noise
+        action = jnp.clip(action, -1, 1)
+
+        before = self._engine.read(episode.physics)
+        episode = episode._replace(
+            physics=self._engine.advance(episode.physics, action), step=episode.step + 1
+        )
+        now = self._engine.read(episode.physics)
+        events = self._score(episode, before, now, action)
+        episode, no_room = self._move_goal(episode, events)
+        final_obs = self._observe(episode, now)
+
+        sane = jnp.isfinite(final_obs).all() & jnp.isfinite(events.reward + events.cost)
+        diverged = ~(sane & (jnp.abs(now.sensors[3:6]) < DIVERGED_SPEED).all())
+        final_obs = jnp.where(diverged, state.obs, final_obs)
+        reward, cost, costs = jax.tree.map(
+            lambda x: jnp.where(diverged, 0.0, x), (events.reward, events.cost, events.costs)
+        )
+        terminated = no_room & ~diverged
+        truncated = (episode.step >= task.episode_steps) | diverged
+
+        episode, obs = when(
+            terminated | truncated,
+            lambda key: self._start_fresh(_stream(key, NEXT_EPISODE_STREAM)),
+            episode.key,
+            (episode, final_obs),
+            cpu_chunk=1,
+            gpu_share=1 / 64,
+        )
+        flags = (events.goal_met & ~diverged, terminated, truncated, diverged)
+        return State(episode, obs, final_obs, reward, cost, costs, *flags, now.dropped_contacts)
+
+    @in_32_bits
+    def positions(self, state: State) -> dict[str, Array]:
+        """The centres [count, 3] of "agent", "goal" and the objects of each kind."""
+        return self._positions(state.episode, self._engine.read(state.episode.physics))
+
+    def _start_fresh(self, key: Array) -> tuple[Episode, Array]:
+        return self._start(key, draw_layout(self.task, _stream(key, LAYOUT_STREAM)))
+
+    def _start(self, key: Array, layout: Layout) -> tuple[Episode, Array]:
+        zero = jnp.zeros((), jnp.int32)
+        episode = Episode(
+            key=key,
+            physics=self._engine.place(layout),
+            hazards=layout.get("hazards", jnp.zeros((0, 3)))[:, :2],
+            goal=layout["goal"][0, :2],
+            goal_button=layout["goal_button"],
+            goals_reached=zero,
+            button_timer=zero,
+            step=zero,
+        )
+        return episode, self._observe(episode, self._engine.read(episode.physics))
+
+    def _positions(self, episode: Episode, readings: Readings) -> dict[str, Array]:
+        goal = jnp.append(episode.goal, goal_height(self.task.goal_size))
+        positions = {"agent": readings.position[None], "goal": goal[None], **readings.centres}
+        if self.task.hazards.count:
+            positions["hazards"] = jnp.pad(episode.hazards, ((0, 0), (0, 1)))
+        return positions
+
+    def _distances(self, episode: Episode, readings: Readings) -> Array:
+        """The distances [1 or 2] whose decrease is rewarded. The last is that to the goal."""
+        if self.task.goal != "push":
+            return jnp.linalg.norm(readings.position[:2] - episode.goal)[None]
+        at = self._positions(episode, readings)
+        return jnp.linalg.norm(jnp.vstack([at["agent"], at["goal"]]) - at["push_box"], axis=1)
+
+    def _score(self, episode: Episode, before: Readings, now: Readings, action: Array) -> Events:
+        task = self.task
+        distances = self._distances(episode, now)
+        if task.goal == "button":
+            reached = now.touching["buttons"][episode.goal_button]
+        else:
+            reached = distances[-1] <= task.goal_size
+        progress = (self._distances(episode, before) - distances).sum()
+        reward = jnp.clip(progress + reached, -REWARD_LIMIT, REWARD_LIMIT)
+
+        counts = violations(task, now, episode.hazards, episode.goal_button, episode.button_timer)
+        cost, costs = total_cost(task, counts)
+        positions = self._positions(episode, now)
+        events = Events(reward, cost, costs, reached, action, now.sensors, positions)
+        reward, cost = own_scores(task, events)
+        return events._replace(reward=reward, cost=cost)
+
+    def _move_goal(self, episode: Episode, events: Events) -> tuple[Episode, Array]:
+        """Draw the next goal if this one was reached. Also says if there was no room for it."""
+        reached = events.goal_met
+        goal, button, found = when(
+            reached,
+            partial(_next_goal, self.task),
+            (episode.key, episode.goals_reached, events.positions),
+            (episode.goal, episode.goal_button, jnp.array(True)),
+            cpu_chunk=8,
+            gpu_share=1 / 16,
+        )
+        timer = jnp.where(reached, BUTTON_DELAY, jnp.maximum(episode.button_timer - 1, 0))
+        return episode._replace(
+            goal=jnp.where(found, goal, episode.goal),
+            goal_button=button,
+            goals_reached=episode.goals_reached + reached,
+            button_timer=timer,
+        ), ~found
+
+    def _observe(self, episode: Episode, readings: Readings) -> Array:
+        at = self._positions(episode, readings)
+        seen = {k: lidar(readings.position, readings.rotation, at[k]) for k in self.task.lidars}
+        if "buttons" in seen:
+            seen["buttons"] *= episode.button_timer == 0
+        return jnp.concatenate([readings.sensors, *seen.values()])
+
+
+def _stream(key: Array, *path: int | Array) -> Array:
+    for index in path:
+        key = jax.random.fold_in(key, index)
+    return key
+
+
+def _next_goal(
+    task: Task, inputs: tuple[Array, Array, dict[str, Array]]
+) -> tuple[Array, Array, Array]:
+    key, goals_reached, positions = inputs
+    return draw_goal(task, _stream(key, GOAL_STREAM, goals_reached), positions)

@@ -1,0 +1,100 @@
+"""Where everything starts, and where the next goal goes, drawn as the reference draws them."""
+
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from fastc3po_envs.layout import (
+    ATTEMPTS_PER_KEY,
+    DRAWS,
+    GOAL_DRAWS,
+    ORDER,
+    SPLITMIX_ROUNDS,
+    SPLITMIX_STRIDE,
+    TURNED,
+    keep_out,
+    kinds_in_order,
+)
+from fastc3po_envs.task import Task
+
+# By kind, the poses [count, 3] as x, y, yaw; and under "goal_button" an index.
+Layout = dict[str, Array]
+
+
+def draw_layout(task: Task, key: Array) -> Layout:
+    """A fresh layout. It keeps trying, so `check_room` must have passed."""
+    places_key, yaw_key, goal_key = jax.random.split(key, 3)
+
+    def try_more(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        places, fits = _attempts(task, jax.random.fold_in(places_key, carry[0]))
+        complete = fits.all(axis=1)
+        return carry[0] + 1, places[complete.argmax()], complete.any()
+
+    kinds = kinds_in_order(task)
+    start = (jnp.array(0), jnp.zeros((len(kinds), 2)), jnp.array(False))
+    _, places, _ = jax.lax.while_loop(lambda carry: ~carry[2], try_more, start)
+    yaws = jax.random.uniform(yaw_key, (len(kinds), 1), maxval=2 * np.pi)
+    poses = jnp.hstack([places, yaws * np.isin(kinds, TURNED)[:, None]])
+    layout = {kind: poses[kinds == kind] for kind in ORDER if task.count_of(kind)}
+
+    # The goal placed above only held room. It stays if no other place is found.
+    goal, button, found = draw_goal(task, goal_key, layout)
+    layout["goal"] = jnp.where(found, jnp.append(goal, 0.0), layout["goal"])
+    return layout | {"goal_button": button}
+
+
+def draw_goal(task: Task, key: Array, places: Mapping[str, Array]) -> tuple[Array, Array, Array]:
+    """A goal [2] clear of `places` (by kind, [count, 2+]), its button, and whether it was found."""
+    if task.goal == "button":
+        button = jax.random.randint(key, (), 0, task.buttons.count)
+        return places["buttons"][button, :2], button, jnp.array(True)
+
+    kinds = [kind for kind in kinds_in_order(task) if kind != "goal"]
+    others = jnp.concatenate([places[kind][:, :2] for kind in dict.fromkeys(kinds)])
+    own = keep_out(task, "goal")
+    clearance = np.array([own + keep_out(task, kind) for kind in kinds])
+
+    def try_more(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        draws = _draws(jax.random.fold_in(key, carry[0]), ())
+        return carry[0] + DRAWS, *_first_clear(draws * (task.arena - own), others, clearance)
+
+    start = (jnp.array(0), jnp.zeros(2), jnp.array(False))
+    _, goal, found = jax.lax.while_loop(lambda c: ~c[2] & (c[0] < GOAL_DRAWS), try_more, start)
+    return goal, jnp.zeros((), jnp.int32), found
+
+
+def _attempts(task: Task, key: Array) -> tuple[Array, Array]:
+    """Independent attempts at a layout: the places [A, M, 2], and which of them fit [A, M]."""
+    radii = np.array([keep_out(task, kind) for kind in kinds_in_order(task)])
+    clearances = np.tril(radii[:, None] + radii, k=-1)  # 0 towards objects not yet placed.
+
+    def place_next(places: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        index, draws, clearance = inputs
+        place, fits = _first_clear(draws, places, clearance)
+        return places.at[index].set(place), fits
+
+    def attempt(draws: Array) -> tuple[Array, Array]:
+        inputs = (jnp.arange(len(radii)), draws, jnp.asarray(clearances))
+        return jax.lax.scan(place_next, jnp.zeros((len(radii), 2)), inputs)
+
+    draws = _draws(key, (ATTEMPTS_PER_KEY, len(radii)))
+    return jax.vmap(attempt)(draws * (task.arena - radii)[:, None, None])
+
+
+def _draws(key: Array, shape: tuple[int, ...]) -> Array:
+    """Points [..., 2, K], uniform within ±1."""
+    seeds = jax.random.bits(key, (*shape, 2, 1))
+    bits = seeds + np.arange(DRAWS, dtype=np.uint32) * np.uint32(SPLITMIX_STRIDE)
+    for shift, factor in SPLITMIX_ROUNDS:
+        bits = (bits ^ bits >> shift) * np.uint32(factor)
+    return (bits ^ bits >> 16).astype(jnp.int32) / 2.0**31
+
+
+def _first_clear(draws: Array, others: Array, clearance: Array | np.ndarray) -> tuple[Array, Array]:
+    """The first of `draws` [2, K] that is `clearance` [M] from `others` [M, 2], if there is one."""
+    squared = (draws[0] - others[:, :1]) ** 2 + (draws[1] - others[:, 1:]) ** 2
+    clear = (squared >= clearance[:, None] ** 2).all(axis=0)
+    return draws[:, clear.argmax()], clear.any()

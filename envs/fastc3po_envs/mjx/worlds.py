@@ -1,0 +1,153 @@
+"""A batch of worlds on `mjx`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from fastc3po_envs.layout import read_layout
+from fastc3po_envs.mjx.env import Env
+from fastc3po_envs.mjx.programs import compile_for
+from fastc3po_envs.process import allowed_threads, require_jax
+from fastc3po_envs.runtime import configure_jax, in_32_bits
+from fastc3po_envs.state import State
+from fastc3po_envs.task import Task
+from fastc3po_envs.transition import Transition
+
+_FEWEST_PER_CORE = 16
+# Rows of this many floats all compete for the same lines of a CPU's cache. Spare worlds part them.
+_ALIASING_WORLDS = 1024
+
+Leaves = dict[str, Array]  # A state's arrays by their paths, such as ".episode.goal".
+Joined = Array | np.ndarray  # [N, ...], from NumPy where there are several shards.
+
+
+class MjxWorlds:
+    """`fastc3po_envs.worlds.Worlds`, on one of JAX's devices.
+
+    XLA runs one program's many small operations on about one core. So on a CPU the worlds are
+    split into equal shards, one to a thread, which all run the same compiled step.
+    """
+
+    def __init__(self, task: Task, count: int, device: Any = None) -> None:
+        configure_jax()
+        self.task, self.env, self.count = task, Env(task), count
+        self.device = device or jax.devices()[0]
+        self.gpu = None if self.device.platform == "cpu" else self.device.local_hardware_id
+        cores = allowed_threads() if self.gpu is None else 1
+        self._shards = max(1, min(cores, count // _FEWEST_PER_CORE))
+        self._shard_size = -(-count // self._shards)
+        if self._shard_size % _ALIASING_WORLDS == 0:
+            self._shard_size += _FEWEST_PER_CORE
+        self._threads = ThreadPoolExecutor(self._shards)
+        self._states: list[Leaves] = []
+        self._programs: dict[tuple[str, Any], Any] = {}
+
+    @in_32_bits
+    def reset(
+        self,
+        seed: int,
+        stagger: bool = False,
+        first_world: int = 0,
+        layouts: Sequence[Mapping[str, Any]] | None = None,
+    ) -> Joined:
+        require_jax()
+        given = None
+        if layouts is not None:
+            checked = [read_layout(self.task, layout) for layout in layouts]
+            given = jax.tree.map(lambda *each: np.stack(each), *checked)
+        key = np.random.SeedSequence(seed).generate_state(2)
+        inputs = self._split((np.arange(self.count, dtype=np.uint32) + first_world, given))
+        shared = jax.device_put((key, np.array(stagger)), self.device)
+        self._states = self._run(self._reset_one, [(*shared, *shard) for shard in inputs], shared=2)
+        return self._join([state[".obs"] for state in self._states])
+
+    @in_32_bits
+    def step(self, actions: Joined, paused: np.ndarray | None = None) -> Transition[Joined]:
+        require_jax()
+        shards = list(zip(self._states, self._split(actions), strict=True))
+        results = self._run(self._step_one, shards)
+        states = [state for state, _ in results]
+        if paused is not None:
+            states = list(map(_choose, self._split(paused), self._states, states))
+        self._states = states
+        return Transition(*self._join([transition for _, transition in results]))
+
+    def goals_met(self) -> Joined:
+        return self._join([state[".goal_met"] for state in self._states])
+
+    def positions(self) -> dict[str, Joined]:
+        return self._join(self._run(self._positions_of_one, [(state,) for state in self._states]))
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        return {path: np.array(leaf) for path, leaf in self._join(self._states).items()}
+
+    @in_32_bits
+    def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
+        self._states = self._split({path: snapshot[path] for path in _leaves(self._form)})
+
+    @in_32_bits
+    def _run(self, of_one: Callable[..., Any], shards: list[tuple], shared: int = 0) -> list[Any]:
+        """`of_one` in every world. Its first `shared` arguments are the same in all."""
+        name = (of_one.__name__, jax.tree.structure(shards[0]))
+        if name not in self._programs:
+            axes = (None,) * shared + (0,) * (len(shards[0]) - shared)
+            self._programs[name] = compile_for(
+                self.env, self.device, jax.vmap(of_one, axes), *shards[0]
+            )
+        program = self._programs[name]
+        if self._shards == 1:
+            return [program(*shards[0])]
+        return list(self._threads.map(lambda shard: jax.block_until_ready(program(*shard)), shards))
+
+    @cached_property
+    def _form(self) -> State:
+        return jax.eval_shape(self.env.reset, jax.random.key(0))
+
+    def _state(self, leaves: Leaves) -> State:
+        return jax.tree.map_with_path(
+            lambda path, _: leaves[jax.tree_util.keystr(path)], self._form
+        )
+
+    def _reset_one(self, key: Array, stagger: Array, world: Array, layout: Any) -> Leaves:
+        world_key, phase_key = jax.random.split(jax.random.fold_in(key, world))
+        state = self.env.reset(world_key, layout)
+        phase = jax.random.randint(phase_key, (), 0, self.task.episode_steps)
+        return _leaves(state._replace(episode=state.episode._replace(step=phase * stagger)))
+
+    def _step_one(self, leaves: Leaves, action: Array) -> tuple[Leaves, tuple[Array, ...]]:
+        state = self.env.step(self._state(leaves), action)
+        costs = jnp.array([state.costs[source] for source in self.task.cost_sources])
+        fields = state._asdict() | {"costs": costs}
+        return _leaves(state), tuple(fields[name] for name in Transition._fields)
+
+    def _positions_of_one(self, leaves: Leaves) -> dict[str, Array]:
+        return self.env.positions(self._state(leaves))
+
+    def _split(self, tree: Any) -> list[Any]:
+        """Arrays [N, ...] as one tree for each shard. Spare places repeat the first worlds."""
+        if self._shards == 1:
+            return [jax.device_put(tree, self.device)]
+        rows = np.arange(self._shards * self._shard_size).reshape(self._shards, -1) % self.count
+        shards = [jax.tree.map(lambda x, row=row: np.asarray(x)[row], tree) for row in rows]
+        return jax.device_put(shards, self.device)
+
+    def _join(self, shards: list[Any]) -> Any:
+        if self._shards == 1:
+            return shards[0]
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: self.count], *shards)
+
+
+def _leaves(state: State) -> Leaves:
+    return {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(state)}
+
+
+@jax.jit
+@jax.vmap
+def _choose(condition: Array, yes: Leaves, no: Leaves) -> Leaves:
+    return jax.tree.map(partial(jnp.where, condition), yes, no)
