@@ -52,10 +52,10 @@ def solve_blocks(cells: np.ndarray, tally: Record, car_alone: bool) -> None:
     for last in range(count - 1, -1, -1):
         pivot = cells[last, last].factor
         if car_alone and last == 1:
-            _factorise_joints(pivot)
+            scaled = _divide(pivot, _eliminate_joints(pivot, six(blocks[last].values)))
         else:
             _factorise(pivot)
-        scaled = _divide(pivot, _forward(pivot, six(blocks[last].values)))
+            scaled = _divide(pivot, _forward(pivot, six(blocks[last].values)))
         store_six(blocks[last].values, scaled)
         for block in range(last):
             if not cells[last, block].in_factor:
@@ -79,7 +79,11 @@ def solve_blocks(cells: np.ndarray, tally: Record, car_alone: bool) -> None:
                 coupling, known = cells[block, earlier].factor, six(blocks[earlier].values)
                 for row in range(6):
                     values[row] -= pivot[row, row] * _dot(six(coupling[row]), known)
-        store_six(values, _backward(pivot, six(values)))
+        if car_alone and block == 1:
+            values[3] -= pivot[4, 3] * values[4]
+            values[2] -= pivot[4, 2] * values[4] + pivot[3, 2] * values[3]
+        else:
+            store_six(values, _backward(pivot, six(values)))
 
 
 @inlined
@@ -119,14 +123,23 @@ def _factorise(m: np.ndarray) -> None:
 
 
 @inlined
-def _factorise_joints(m: np.ndarray) -> None:
-    """As `_factorise`, and sooner, where only the caster's three joints act on each other."""
+def _eliminate_joints(m: np.ndarray, values: Six) -> Six:
+    """`_factorise` and `_forward`, sooner, where only the caster's joints act on each other."""
     p2 = _inverse(m[2, 2])
     d, e = m[3, 2] * p2, m[4, 2] * p2
     p3, e3 = _inverse(m[3, 3] - d * m[3, 2]), m[4, 3] - e * m[3, 2]
     p4 = _inverse(m[4, 4] - e * m[4, 2] - e3 * e3 * p3)
     m[3, 2], m[4, 2], m[4, 3] = d, e, e3 * p3
     m[0, 0], m[1, 1], m[2, 2], m[3, 3], m[4, 4] = _inverse(m[0, 0]), _inverse(m[1, 1]), p2, p3, p4
+    fourth = values[3] - d * values[2]
+    return (
+        values[0],
+        values[1],
+        values[2],
+        fourth,
+        values[4] - e * values[2] - e3 * p3 * fourth,
+        0.0,
+    )
 
 
 @inlined

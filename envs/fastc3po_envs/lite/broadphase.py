@@ -24,6 +24,7 @@ from fastc3po_envs.lite.vectors import (
 from fastc3po_envs.physics.bodies import PHYSICS_STEPS
 
 _SLACK = single(0.01)  # Metres, for what a thing gains by speeding up.
+_LEVEL_RADIUS = single(1.42)  # Of a level cube seen from above, in half sides.
 
 
 @compiled
@@ -74,7 +75,9 @@ def find_pairs(scene: Scene) -> None:
         elif index >= first_loose and scene.world.age == 0:
             mover.allowance = _SLACK  # A layout can leave the corner of a box inside a pillar.
         tally.places[0, slot], tally.places[1, slot] = thing.centre[0], thing.centre[1]
-        tally.places[2, slot] = mover.radius + mover.allowance
+        flies_level = index >= gremlins.first and not mover.stepped
+        radius = _LEVEL_RADIUS * gremlins.half_size if flies_level else mover.radius
+        tally.places[2, slot] = radius + mover.allowance
 
     tally.pair_count = 0
     for slot in range(model.solid_count):
@@ -83,9 +86,8 @@ def find_pairs(scene: Scene) -> None:
         if allowance == 0.0:
             continue
         for other_slot in range(whole_lanes(model.solid_count)):  # Most are near only themselves.
-            near = np.int32(
-                near + (_near(tally, slot, other_slot) & (other_slot < model.solid_count))
-            )
+            is_real = other_slot < model.solid_count
+            near = np.int32(near + (_near(tally, slot, other_slot) & is_real))
         for other_slot in range(1, model.solid_count if near > 1 else 0):
             other = model.solids[other_slot]
             if other != index and _near(tally, slot, other_slot):
@@ -98,10 +100,8 @@ def find_pairs(scene: Scene) -> None:
 
 @inlined
 def _near(tally: Record, slot: int, other: int) -> bool:
-    x, y = (
-        tally.places[0, other] - tally.places[0, slot],
-        tally.places[1, other] - tally.places[1, slot],
-    )
+    x = tally.places[0, other] - tally.places[0, slot]
+    y = tally.places[1, other] - tally.places[1, slot]
     reach = tally.places[2, other] + tally.places[2, slot]
     return x * x + y * y < reach * reach
 

@@ -73,6 +73,7 @@ class Cuda:
 
     def __init__(self, task: Task, gpu: int, stream: Callable[[], int] = lambda: 0) -> None:
         self._task, self._gpu, self._handle = task, gpu, stream
+        self._card = cuda.current_context(gpu).device.uuid
         self._most_threads = most_gpu_threads(task)
         self._model = self.put(build_model(task))
         self._scratch: list[Any] = []
@@ -94,7 +95,7 @@ class Cuda:
 
     def borrow(self, array: Any) -> Any:
         """Another library's array, which is ready on our stream. Nothing is copied."""
-        cuda.current_context(self._gpu)
+        self._bind()
         return cuda.as_cuda_array(array, sync=False)
 
     def launch(
@@ -114,7 +115,12 @@ class Cuda:
             launch = _kernel()[-(-threads * spread // _BLOCK), _BLOCK, self._stream()]
             launch(command, batch, actions, paused, out, threads, spread)
 
+    def _bind(self) -> None:
+        """Naming a device always pushes its context, and `with` would end by popping Torch's."""
+        if cuda.current_context().device.uuid != self._card:
+            cuda.current_context(self._gpu)
+
     def _stream(self) -> Any:
-        cuda.current_context(self._gpu)  # `with cuda.gpus[...]` would end by unbinding Torch's.
+        self._bind()
         handle = self._handle()
         return cuda.external_stream(handle) if handle else cuda.default_stream()
