@@ -62,7 +62,7 @@ def compare(ours: fastc3po.Evaluation, theirs: fastc3po.Evaluation) -> Row:
     margin = Z_95 * np.hypot(*(standard_error(e.episodes["outcome"]) for e in (ours, theirs)))
     fall = row["ours_outcome"] - row["reference_outcome"]
     allowed = max(0.1 * abs(row["ours_outcome"]), 1.0)
-    return row | {"margin": margin, "holds": fall <= allowed + margin}
+    return row | {"margin": margin, "holds": fall <= allowed}
 
 
 if __name__ == "__main__":
