@@ -9,8 +9,8 @@ import tyro
 
 from bench.report import RESULTS, save
 from bench.runs import finished_run
-from fastc3po.algorithms import ALGORITHMS
-from fastc3po.settings import DEFAULT_WORLDS
+from fastc3po.config.algorithms import ALGORITHMS
+from fastc3po.config.settings import DEFAULT_WORLDS
 
 # From OmniSafe's on-policy benchmark on SafetyPointGoal1-v0, at 10M steps and a limit of 25.
 _PUBLISHED = {

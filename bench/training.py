@@ -12,12 +12,12 @@ from torch import Tensor
 
 from bench.report import RESULTS, in_new_process, peak_memory_mb, save
 from fastc3po import InputError, make_worlds
-from fastc3po.defaults import complete_settings
 from fastc3po.devices import resolve_device, single_threaded, wait_for
-from fastc3po.environment import Step
+from fastc3po.learning.iteration import Iteration
 from fastc3po.learning.learner import Learner
-from fastc3po.learning.trainer import Trainer
-from fastc3po.tasks import spaces_of
+from fastc3po.runs.defaults import complete_settings
+from fastc3po.worlds.protocol import Step
+from fastc3po.worlds.tasks import spaces_of
 from fastc3po_envs import Task, TaskError, load_task
 
 
@@ -70,12 +70,12 @@ class _Recorded:
         return self.worlds.step(actions)
 
 
-def _start(task: Task, engine: str, count: int, kind: str) -> tuple[Trainer, _Recorded, float]:
+def _start(task: Task, engine: str, count: int, kind: str) -> tuple[Iteration, _Recorded, float]:
     """Also the seconds, after the imports, until the worlds have taken their first step."""
     start, device = time.perf_counter(), resolve_device(kind)
     env = _Recorded(make_worlds(task, count, engine, kind))
     settings = complete_settings(task, {"engine": engine, "worlds": count}, kind)
-    trainer = Trainer(task, env, Learner(spaces_of(task), settings, device))
+    trainer = Iteration(task, env, Learner(spaces_of(task), settings, device))
     trainer.start()
     env.step(torch.zeros(count, task.action_size, device=device))
     wait_for(device)

@@ -7,11 +7,11 @@ from fastc3po import risk
 from fastc3po.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
-    from fastc3po.engines import make_worlds
-    from fastc3po.evaluation import Evaluation
-    from fastc3po.policy import Policy
-    from fastc3po.run import Run, load
-    from fastc3po.training import resume, train
+    from fastc3po.models.policy import Policy
+    from fastc3po.runs.evaluation import Evaluation
+    from fastc3po.runs.launch import resume, train
+    from fastc3po.runs.stored import Run, load
+    from fastc3po.worlds.engines import make_worlds
 
 __all__ = [
     "Evaluation",
@@ -28,13 +28,13 @@ __all__ = [
 
 # These import Torch, which `fastc3po --help` must not wait for.
 _LAZY = {
-    "Evaluation": "evaluation",
-    "Policy": "policy",
-    "Run": "run",
-    "load": "run",
-    "make_worlds": "engines",
-    "resume": "training",
-    "train": "training",
+    "Evaluation": "runs.evaluation",
+    "Policy": "models.policy",
+    "Run": "runs.stored",
+    "load": "runs.stored",
+    "make_worlds": "worlds.engines",
+    "resume": "runs.launch",
+    "train": "runs.launch",
 }
 
 

@@ -12,10 +12,10 @@ from bench.paper.runs import PAPER_RESULTS, PENALTY, RUNS, finished_sweeps
 from bench.paper.summary import PRINTED, Row, name, scored
 from bench.parity.checks import Z_95, standard_error
 from bench.report import save
-from fastc3po.engines import REFERENCE
-from fastc3po.study.comparison import Variant
 from fastc3po.study.records import Record
+from fastc3po.study.report.comparison import Variant
 from fastc3po.study.statistics import Floats
+from fastc3po.worlds.engines import REFERENCE
 from fastc3po_envs.reference.client import reference_python
 
 

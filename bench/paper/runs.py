@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bench.report import RESULTS
-from fastc3po.study.comparison import Variant, compare
-from fastc3po.study.grid import Trial, read_grid
 from fastc3po.study.records import find_runs, read_record
-from fastc3po.study.sweep import sweep
+from fastc3po.study.report.comparison import Variant, compare
+from fastc3po.study.sweep.grid import Trial, read_grid
+from fastc3po.study.sweep.schedule import sweep
 
 RUNS = Path("runs/paper")
 PAPER_RESULTS = RESULTS / "paper"

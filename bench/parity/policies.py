@@ -11,7 +11,7 @@ from bench.parity.checks import Z_95, Row, standard_error
 from bench.parity.scenarios import LEVEL_2
 from bench.report import RESULTS, save
 from bench.runs import finished_run
-from fastc3po.engines import REFERENCE
+from fastc3po.worlds.engines import REFERENCE
 from fastc3po_envs.reference.client import reference_python
 
 _TASKS = {"mjx": ("PointButton2", "CarGoal2"), "lite": tuple(LEVEL_2)}

@@ -10,7 +10,7 @@ import tyro
 
 import fastc3po
 from fastc3po.cli.options import RunArgument, option
-from fastc3po.settings import Settings
+from fastc3po.config.settings import Settings
 
 
 @dataclass
@@ -118,7 +118,7 @@ class _Doctor:
     """Check the installation, and say which device and kernels training would use."""
 
     def __call__(self) -> int:
-        from fastc3po.doctor import diagnose
+        from fastc3po.cli.doctor import diagnose
 
         healthy = True
         for subject, finding, works in diagnose():

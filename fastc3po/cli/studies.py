@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import tyro
 
 from fastc3po.cli.options import RunArgument, option
-from fastc3po.readers import choice, whole
-from fastc3po.settings import MAX_EPISODES, read_device, read_settings
+from fastc3po.config.readers import choice, whole
+from fastc3po.config.settings import MAX_EPISODES, read_device, read_settings
 
 
 @dataclass
@@ -23,8 +23,8 @@ class _Sweep:
     """Use this Ray cluster: HOST:PORT, ray://HOST:PORT or auto. (default: this machine)"""
 
     def __call__(self) -> int:
-        from fastc3po.study.grid import read_grid
-        from fastc3po.study.sweep import sweep
+        from fastc3po.study.sweep.grid import read_grid
+        from fastc3po.study.sweep.schedule import sweep
 
         return 0 if sweep(read_grid(_path(self.file)), _path(self.out), self.ray) else 1
 
@@ -45,7 +45,7 @@ class _Report:
     def __call__(self) -> int:
         episodes = _read_episodes(self.episodes)
         penalty = read_settings({"penalty": self.penalty}).get("penalty")
-        from fastc3po.study.report import report
+        from fastc3po.study.report.page import report
 
         print(report([_path(run) for run in self.runs], _path(self.out), episodes, penalty))
         return 0
@@ -69,7 +69,7 @@ class _Replay:
     def __call__(self) -> int:
         which = choice(("worst", "median", "best"))("episode", self.episode)
         episodes, device = _read_episodes(self.episodes), read_device("device", self.device)
-        from fastc3po.study.replay import replay
+        from fastc3po.study.replay.episode import replay
 
         print(replay(_path(self.run), which, _path(self.out), episodes, device))
         return 0

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from fastc3po.distributions import Categorical, Gaussian
 from fastc3po.learning.rows import Rows
+from fastc3po.models.distributions import Categorical, Gaussian
 
 
 class Constraint(NamedTuple):

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from fastc3po.config.settings import Settings
 from fastc3po.learning.batch import Batch
-from fastc3po.learning.descent import Descent
-from fastc3po.settings import Settings
+from fastc3po.learning.optimiser import Optimiser
 
 
 def log_clip(log_ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
@@ -26,7 +26,7 @@ def ratio_clip(log_ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
 
 
 def clipped_step(
-    batch: Batch, descent: Descent, settings: Settings, generator: torch.Generator
+    batch: Batch, optimiser: Optimiser, settings: Settings, generator: torch.Generator
 ) -> dict[str, float]:
     """Raise the objective, until the epochs are spent or the KL passes its limit."""
     objective = ratio_clip if settings.algorithm.step == "ratio_clip" else log_clip
@@ -40,7 +40,7 @@ def clipped_step(
 
     epochs, kl = 0, 0.0
     while epochs < most and kl < settings.kl_stop:
-        descent.epoch(losses, batch.rows, minibatches, generator)
+        optimiser.epoch(losses, batch.rows, minibatches, generator)
         epochs += 1
         with torch.no_grad():
             kl = batch.rows.mean(batch.kl()).item()

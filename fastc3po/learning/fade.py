@@ -10,9 +10,9 @@ is left to the learner. `left` is the share of the run that was to go when `batc
 import torch
 from torch import Tensor
 
-from fastc3po.distributions import Gaussian
+from fastc3po.config.settings import Settings
 from fastc3po.learning.batch import Batch
-from fastc3po.settings import Settings
+from fastc3po.models.distributions import Gaussian
 
 
 @torch.no_grad()

@@ -3,23 +3,23 @@
 import torch
 from torch import Tensor
 
-from fastc3po.checkpoint import State, nest, section
-from fastc3po.learning.advantage import Appraiser, centred, spread
+from fastc3po.config.settings import Settings
 from fastc3po.learning.batch import Batch, Constraint
 from fastc3po.learning.clipped import clipped_step
-from fastc3po.learning.descent import Descent
+from fastc3po.learning.critic import Critic, centred, spread
 from fastc3po.learning.fade import fade_noise, faded_rate
 from fastc3po.learning.finite import require_finite
 from fastc3po.learning.metrics import Metrics
 from fastc3po.learning.multiplier import Multiplier
+from fastc3po.learning.optimiser import Optimiser
 from fastc3po.learning.ranking import above_baseline, rank, ranking_metrics, step_utilities
 from fastc3po.learning.rollout import Window
 from fastc3po.learning.rows import Rows
 from fastc3po.learning.trust_region import trust_region_step
-from fastc3po.networks import Critic, seeded
-from fastc3po.policy import Policy
-from fastc3po.settings import Settings
-from fastc3po.spaces import Spaces
+from fastc3po.models.networks import ValueNetwork, seeded
+from fastc3po.models.policy import Policy
+from fastc3po.state import State, nest, section
+from fastc3po.worlds.spaces import Spaces
 
 
 class Learner:
@@ -27,26 +27,26 @@ class Learner:
         self.settings = settings
         self.generator = torch.Generator(device).manual_seed(settings.seed)
         self.policy = Policy(spaces, settings).to(device)
-        self._descent = Descent(self.policy, settings.max_grad_norm)
+        self._optimiser = Optimiser(self.policy, settings.max_grad_norm)
         constraint = settings.algorithm.constraint
         self._multiplier = Multiplier(settings) if constraint == "multiplier" else None
-        self._appraisers = {}
+        self._critics = {}
         with seeded(settings.seed + 2**31):  # not the actor's numbers again
             for name in ("critic", "cost_critic") if constraint else ("critic",):
-                critic = Critic(spaces.observation_size, settings.hidden).to(device)
-                self._appraisers[name] = Appraiser(critic, settings, self.generator)
+                critic = ValueNetwork(spaces.observation_size, settings.hidden).to(device)
+                self._critics[name] = Critic(critic, settings, self.generator)
         self._networks = {"policy": self.policy} | {
-            name: appraiser.critic for name, appraiser in self._appraisers.items()
+            name: critic.network for name, critic in self._critics.items()
         }
-        self._descents = {"policy": self._descent} | {
-            name: appraiser.descent for name, appraiser in self._appraisers.items()
+        self._optimisers = {"policy": self._optimiser} | {
+            name: critic.optimiser for name, critic in self._critics.items()
         }
 
     def update(self, window: Window, rows: Rows, episode_steps: float, left: float) -> Metrics:
         """Learn from `window`. Episodes last about `episode_steps`; `left` scales the steps."""
         settings, normaliser = self.settings, self.policy.normaliser
-        for appraiser in self._appraisers.values():
-            appraiser.descent.set_rate(left * settings.value_lr)
+        for critic in self._critics.values():
+            critic.optimiser.set_rate(left * settings.value_lr)
         seen = window._replace(obs=normaliser(window.obs), final_obs=normaliser(window.final_obs))
         metrics: Metrics = {}
 
@@ -66,18 +66,23 @@ class Learner:
             advantages = above_baseline(ranking.outcomes, profile).expand_as(gains)
         else:
             utilities = step_utilities(gains, profile)
-            advantages, error = self._appraisers["critic"].appraise(utilities, seen, rows)
+            advantages, error = self._critics["critic"].advantages(utilities, seen, rows)
             advantages, metrics["value_loss"] = centred(advantages, rows), error.item()
         advantages = advantages / spread(advantages, rows)
 
         constraint = None
         if settings.algorithm.constraint:
-            risks, error = self._appraisers["cost_critic"].appraise(window.cost, seen, rows)
-            risks, metrics["cost_value_loss"] = centred(risks, rows), error.item()
+            cost_advantages, error = self._critics["cost_critic"].advantages(
+                window.cost, seen, rows
+            )
+            cost_advantages, metrics["cost_value_loss"] = (
+                centred(cost_advantages, rows),
+                error.item(),
+            )
             if self._multiplier:
-                advantages = (advantages - price * risks) / (1 + price)
+                advantages = (advantages - price * cost_advantages) / (1 + price)
             else:
-                constraint = Constraint(rows.share(risks), excess)
+                constraint = Constraint(rows.share(cost_advantages), excess)
 
         # Weights are never negative, so weighting A is weighting the clipped objective.
         weighted = rows.share(advantages * ranking.weights)
@@ -88,11 +93,11 @@ class Learner:
                 batch, left * settings.max_kl, settings.damping, self.generator, constraint
             )
         else:
-            self._descent.set_rate(left * settings.policy_lr * faded_rate(batch, settings, left))
-            metrics |= clipped_step(batch, self._descent, settings, self.generator)
+            self._optimiser.set_rate(left * settings.policy_lr * faded_rate(batch, settings, left))
+            metrics |= clipped_step(batch, self._optimiser, settings, self.generator)
         fade_noise(batch, settings, left)
         # Only now, so that the rollout and the update saw the same normaliser.
-        normaliser.absorb(rows.of_own(window.obs), rows.team)
+        normaliser.absorb(rows.of_own(window.obs), rows.group)
 
         self._require_finite(ranking.outcomes, advantages, rows)
         return ranking_metrics(ranking, profile) | metrics | batch.metrics()
@@ -106,7 +111,10 @@ class Learner:
     def state(self) -> State:
         return nest(
             **{name: network.state_dict() for name, network in self._networks.items()},
-            **{f"{name}_optimiser": descent.state() for name, descent in self._descents.items()},
+            **{
+                f"{name}_optimiser": optimiser.state()
+                for name, optimiser in self._optimisers.items()
+            },
             **({"multiplier": self._multiplier.state()} if self._multiplier else {}),
             generator={self.generator.device.type: self.generator.get_state()},
         )
@@ -114,7 +122,7 @@ class Learner:
     def restore(self, state: State) -> None:
         for name, network in self._networks.items():
             network.load_state_dict(section(state, name))
-            self._descents[name].restore(section(state, f"{name}_optimiser"))
+            self._optimisers[name].restore(section(state, f"{name}_optimiser"))
         if self._multiplier:
             self._multiplier.restore(state["multiplier"])
         # Each kind of device has its own kind of generator.
@@ -132,4 +140,4 @@ class Learner:
         }
         stages = {"the outcomes": outcomes, "the advantages": rows.of_all(advantages), **weights}
         advice = "Lower the learning rates, or the scale of the reward and the penalty."
-        require_finite(stages, rows.team, advice)
+        require_finite(stages, rows.group, advice)

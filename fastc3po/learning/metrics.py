@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from fastc3po.checkpoint import State
 from fastc3po.errors import TrainingError
 from fastc3po.learning.rollout import Window
+from fastc3po.state import State
 
 Metrics = dict[str, float]
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastc3po.settings import Settings
+from fastc3po.config.settings import Settings
 
 # The paper's batch, for which the rate and Adam's decays are stated.
 _UNIT_STEPS = 30_000

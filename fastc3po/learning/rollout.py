@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from fastc3po.devices import single_threaded
-from fastc3po.environment import MAX_EPISODE_STEPS, Environment, endless_episode
-from fastc3po.policy import Policy
-from fastc3po.team import Team
+from fastc3po.distributed import ProcessGroup
+from fastc3po.models.policy import Policy
+from fastc3po.worlds.protocol import MAX_EPISODE_STEPS, Worlds, endless_episode
 
 
 class Window(NamedTuple):
@@ -35,12 +35,12 @@ _SIGNALS = Window._fields[3:-1]
 
 @torch.no_grad()
 def collect(
-    env: Environment,
+    env: Worlds,
     policy: Policy,
     obs: Tensor,
     length: int | None,
     generator: torch.Generator,
-    team: Team,
+    group: ProcessGroup,
 ) -> tuple[Window, Tensor]:
     """The window that starts at `obs` [n, D], and the observations at which the next starts.
 
@@ -50,7 +50,7 @@ def collect(
     ended = torch.zeros(env.count, dtype=torch.bool, device=env.device)
     with single_threaded():
         for _ in range(length or MAX_EPISODE_STEPS):
-            actions = policy.distribution(obs).sample(generator, team)
+            actions = policy.distribution(obs).sample(generator, group)
             step = env.step(policy.to_action(actions))
             rows.append((obs, actions, step.final_obs, *(getattr(step, key) for key in _SIGNALS)))
             if step.idle is not None:
@@ -58,14 +58,14 @@ def collect(
             obs = step.obs
             if length is None:
                 ended |= step.terminated | step.truncated
-                if team.join(ended).all():
+                if group.join(ended).all():
                     break
         else:
             if length is None:
                 raise endless_episode()
     columns = [torch.stack(column) for column in zip(*rows, strict=True)]
-    window = Window(*columns[:3], *(team.join(column, 1) for column in columns[3:]))
-    return (_restrict(window, ~team.join(torch.stack(idle), 1)) if idle else window), obs
+    window = Window(*columns[:3], *(group.join(column, 1) for column in columns[3:]))
+    return (_restrict(window, ~group.join(torch.stack(idle), 1)) if idle else window), obs
 
 
 def first_episodes(window: Window) -> Window:

@@ -71,7 +71,7 @@ def trust_region_step(
         return torch.cat([part.flatten() for part in parts])
 
     def slope_of(advantages: Tensor) -> Tensor:
-        return rows.team.add(gradient(batch.log_ratio() @ advantages / rows.size))
+        return rows.group.add(gradient(batch.log_ratio() @ advantages / rows.size))
 
     sample, size = rows.shuffle(math.ceil(rows.size / _FISHER_ROWS), generator)[0]
     with torch.no_grad():
@@ -79,7 +79,7 @@ def trust_region_step(
     kl_slope = gradient(batch.actor(batch.obs[sample]).kl(before).sum() / size, differentiable=True)
 
     def fisher(vector: Tensor) -> Tensor:
-        return rows.team.add(gradient(kl_slope @ vector)) + damping * vector
+        return rows.group.add(gradient(kl_slope @ vector)) + damping * vector
 
     limit = (slope_of(constraint.advantages), constraint.excess) if constraint else (None, 0.0)
     step = best_step(fisher, max_kl, slope_of(batch.advantages), *limit)

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastc3po.config import read_config
+from fastc3po.config.settings import Settings
 from fastc3po.errors import InputError
-from fastc3po.folder import RunFolder
-from fastc3po.settings import Settings
+from fastc3po.runs.config_file import read_config
+from fastc3po.runs.folder import RunFolder
 from fastc3po.study.scores import Scores, read_scores
 from fastc3po.study.statistics import Floats
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastc3po.files import write_atomically
-from fastc3po.run import Run
+from fastc3po.runs.files import write_atomically
+from fastc3po.runs.stored import Run
 
 FILE = "evaluation.json"
 DEFAULT_EPISODES = 1000

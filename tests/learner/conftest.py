@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import fastc3po
-from fastc3po import engines
 from fastc3po.cli import main
+from fastc3po.worlds import engines
 from tests.learner.runs import SMALL
 from tests.learner.toys import open_homing
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 
 import fastc3po
-from fastc3po import engines
-from fastc3po.checkpoint import read_checkpoint
+from fastc3po.runs.checkpoint import read_checkpoint
+from fastc3po.worlds import engines
 from fastc3po_envs import load_task
 from tests.learner.toys import open_homing
 

@@ -3,9 +3,9 @@ import jax.numpy as jnp
 import pytest
 import torch
 
-from fastc3po.bridge import Bridge, jax_device
 from fastc3po.devices import resolve_device
 from fastc3po.errors import InputError
+from fastc3po.worlds.mjx import Bridge, jax_device
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from fastc3po import doctor
-from fastc3po.cli import main
-from fastc3po.settings import Settings
+from fastc3po.cli import doctor, main
+from fastc3po.config.settings import Settings
 from tests.learner.runs import contents
 
 

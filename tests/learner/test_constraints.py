@@ -7,11 +7,11 @@ import pytest
 import torch
 from scipy.optimize import minimize
 
+from fastc3po.config.settings import Settings
 from fastc3po.learning import trust_region
+from fastc3po.learning.iteration import Iteration
 from fastc3po.learning.multiplier import Multiplier
-from fastc3po.learning.trainer import Trainer
 from fastc3po.learning.trust_region import best_step
-from fastc3po.settings import Settings
 from fastc3po_envs import load_task
 from tests.learner.toys import Throttle
 from tests.learner.updates import new_learner, update, window_of
@@ -118,7 +118,7 @@ def test_a_constrained_learner_ends_at_its_limit(algo, limit, worlds, steps):
     # The multiplier's settings are the defaults. The first policy spends 32.
     options = {"gamma": 0, "epochs": 1, "minibatches": 4, "policy_lr": 0.02}
     learner = new_learner(algo=algo, cost_limit=limit, worlds=worlds, steps=steps, **options)
-    trainer, rows = Trainer(load_task("PointGoal1"), Throttle(worlds), learner), []
+    trainer, rows = Iteration(load_task("PointGoal1"), Throttle(worlds), learner), []
     trainer.start()
     while not trainer.finished:
         rows.append(trainer.iterate())

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from fastc3po.learning.descent import Descent
+from fastc3po.learning.optimiser import Optimiser
 from tests.learner.updates import new_learner, update, window_of
 
 WINDOW = window_of(np.random.default_rng(0).normal(size=(6, 10)))
@@ -23,9 +23,9 @@ def follow(monkeypatch):
 
         def set_rate(rate):
             rates.append(rate)
-            Descent.set_rate(learner._descent, rate)
+            Optimiser.set_rate(learner._optimiser, rate)
 
-        monkeypatch.setattr(learner._descent, "set_rate", set_rate)
+        monkeypatch.setattr(learner._optimiser, "set_rate", set_rate)
         for left in LEFT:
             update(learner, WINDOW, left=left)
             path.append(noise.tolist())

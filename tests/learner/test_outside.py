@@ -13,9 +13,10 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import fastc3po
-from fastc3po import evaluation
 from fastc3po.learning import rollout
-from fastc3po.outside import GymEnvironment, GymTask
+from fastc3po.runs import evaluation
+from fastc3po.worlds.gym_task import GymTask
+from fastc3po.worlds.gym_worlds import GymWorlds
 from tests.learner.runs import ROOT, read_metrics
 from tests.learner.toys import Countdown, Ragged
 
@@ -40,7 +41,7 @@ def test_three_steps_of_reward_1_return_3_in_every_auto_reset_mode(task, outcome
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_the_final_observation_is_kept_and_truncation_is_not_termination(mode):
     task = GymTask("toy", vector(mode, lambda: Countdown(truncates=True)))
-    env = GymEnvironment(task, 4, torch.device("cpu"))
+    env = GymWorlds(task, 4, torch.device("cpu"))
     env.reset(0)
     steps = [env.step(torch.zeros(4, dtype=torch.int64)) for _ in range(8)]
     steps = [step for step in steps if step.idle is None or not step.idle.any()][:6]
@@ -78,7 +79,7 @@ def test_a_whole_cost_in_one_world_does_not_round_the_others():
             self.time = self.offset
             return start
 
-    env = GymEnvironment(GymTask("toy", Offset), 2, torch.device("cpu"))
+    env = GymWorlds(GymTask("toy", Offset), 2, torch.device("cpu"))
     env.reset(0)
     assert env.step(torch.zeros(2, dtype=torch.int64)).cost.tolist() == [0, 0.5]
 

@@ -15,9 +15,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import fastc3po
 import fastc3po_envs
-from fastc3po import folder, job
-from fastc3po.files import write_atomically as write
-from fastc3po.learning.trainer import Trainer
+from fastc3po.learning.iteration import Iteration
+from fastc3po.runs import folder, trainer
+from fastc3po.runs.files import write_atomically as write
 from tests.learner.runs import contents, read_metrics, read_state, same_state, train_or_resume
 from tests.learner.toys import Homing
 
@@ -35,14 +35,14 @@ def during_iteration(monkeypatch):
     """Does something once, as the given iteration begins."""
 
     def arrange(number, action):
-        iterate, calls = Trainer.iterate, count(1)
+        iterate, calls = Iteration.iterate, count(1)
 
         def disturbed(trainer):
             if next(calls) == number:
                 action()
             return iterate(trainer)
 
-        monkeypatch.setattr(Trainer, "iterate", disturbed)
+        monkeypatch.setattr(Iteration, "iterate", disturbed)
 
     return arrange
 
@@ -91,7 +91,7 @@ def test_resume_names_its_step_and_drops_what_a_kill_left(unfinished, cli):
 
 def test_a_run_killed_before_its_first_checkpoint_starts_over(train, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(Crash):
-        patch.setattr(Trainer, "start", lambda _: crash())
+        patch.setattr(Iteration, "start", lambda _: crash())
         train()
     assert not fastc3po.Run("run").finished
     assert same_state(fastc3po.resume("run"), train(out="unbroken"))
@@ -107,9 +107,9 @@ def test_a_start_killed_between_its_first_two_files_can_be_repeated(train, monke
 
 
 def test_checkpoints_come_at_least_every_tenth(train, monkeypatch):
-    steps, save = [], job.write_checkpoint
+    steps, save = [], trainer.write_checkpoint
     monkeypatch.setattr(
-        job, "write_checkpoint", lambda path, s: (steps.append(int(s["step"])), save(path, s))
+        trainer, "write_checkpoint", lambda path, s: (steps.append(int(s["step"])), save(path, s))
     )
     train(steps=39 * 128, epochs=1)
     assert (steps[0], steps[-1]) == (0, 39 * 128)
@@ -268,7 +268,7 @@ def test_tensorboard_holds_each_step_once_after_a_resume(unfinished):
 def test_twenty_kills_lose_nothing(train):
     options = {"steps": 128 * 600, "algo": "c3po-lag", "cost_limit": 5, "epochs": 1}
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["fastc3po.training", "torch._dynamo"])
+    processes.set_forkserver_preload(["fastc3po.runs.launch", "torch._dynamo"])
     metrics, luck, resumed_from = Path("run/metrics.jsonl"), random.Random(0), set()
     for goal in sorted(luck.sample(range(-30, 570), 20)):
         child = processes.Process(target=train_or_resume, args=(options,))

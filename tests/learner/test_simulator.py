@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import fastc3po
-from fastc3po.learning.trainer import Trainer
+from fastc3po.learning.iteration import Iteration
 from fastc3po_envs import TaskError, load_task
 from fastc3po_envs.reference.client import reference_python
 from tests.learner.runs import SMALL, read_metrics, same_state
@@ -33,9 +33,9 @@ def test_a_resumed_run_equals_an_unbroken_one(monkeypatch):
         return abs(events.action[0])
 
     task = dataclasses.replace(SMALL["task"], cost_function=cost_of_moving)
-    options, iterate = SMALL | {"task": task, "worlds": 32}, Trainer.iterate
+    options, iterate = SMALL | {"task": task, "worlds": 32}, Iteration.iterate
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Trainer, "iterate", lambda t: iterate(t) if t.iteration < 2 else 1 / 0)
+        patch.setattr(Iteration, "iterate", lambda t: iterate(t) if t.iteration < 2 else 1 / 0)
         fastc3po.train(**options)
     run, unbroken = fastc3po.resume("run", task=task), fastc3po.train(**options | {"out": "whole"})
     assert same_state(run, unbroken) and read_metrics(run) == read_metrics(unbroken)

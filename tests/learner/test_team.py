@@ -25,20 +25,20 @@ def test_two_processes_update_as_one_does_on_the_joined_batch(train):
         port = server.getsockname()[1]
     torchrun = "-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1"
     torchrun += f" --master-port {port} -m tests.learner.runs"
-    cases = [case | {"out": f"team{index}"} for index, case in enumerate(CASES)]
+    cases = [case | {"out": f"group{index}"} for index, case in enumerate(CASES)]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
     environment["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)  # loopback
-    # The team also takes over a run that one process left halfway.
+    # The group also takes over a run that one process left halfway.
     config = train(steps=256, anneal=False, out="begun").path / "config.toml"
     config.write_text(config.read_text().replace("steps = 256", "steps = 512"))
     command = [sys.executable, *torchrun.split(), json.dumps([*cases, {"out": "begun"}])]
     subprocess.run(command, env=environment, check=True)
 
     for case in cases:
-        team, alone = fastc3po.Run(case["out"]), train(**case | {"out": f"{case['out']}-alone"})
-        assert json.loads((team.path / "run.json").read_text())["processes"] == 2
-        torch.testing.assert_close(read_state(team), read_state(alone), rtol=1e-4, atol=1e-5)
-        for ours, theirs in zip(read_metrics(team), read_metrics(alone), strict=True):
+        group, alone = fastc3po.Run(case["out"]), train(**case | {"out": f"{case['out']}-alone"})
+        assert json.loads((group.path / "run.json").read_text())["processes"] == 2
+        torch.testing.assert_close(read_state(group), read_state(alone), rtol=1e-4, atol=1e-5)
+        for ours, theirs in zip(read_metrics(group), read_metrics(alone), strict=True):
             assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-6)
             assert ours["kl"] > 0
     resumed, unbroken = fastc3po.Run("begun"), train(steps=512, anneal=False, out="unbroken")

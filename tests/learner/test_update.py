@@ -10,14 +10,14 @@ from scipy.special import ndtr, ndtri
 from scipy.stats import norm
 from torch.overrides import TorchFunctionMode
 
-from fastc3po.defaults import complete_settings
-from fastc3po.distributions import Categorical, Gaussian
-from fastc3po.learning.advantage import Appraiser
 from fastc3po.learning.clipped import log_clip, ratio_clip
+from fastc3po.learning.critic import Critic
+from fastc3po.learning.iteration import Iteration
 from fastc3po.learning.learner import Learner
-from fastc3po.learning.trainer import Trainer
-from fastc3po.normaliser import Normaliser
-from fastc3po.tasks import spaces_of
+from fastc3po.models.distributions import Categorical, Gaussian
+from fastc3po.models.normaliser import Normaliser
+from fastc3po.runs.defaults import complete_settings
+from fastc3po.worlds.tasks import spaces_of
 from tests.learner.objectives import prospect
 from tests.learner.runs import SHORT_TASK, read_metrics
 from tests.learner.toys import Homing
@@ -50,7 +50,7 @@ def test_c3po_and_ppo_agree_on_their_first_step_only():
 
 def test_the_policy_stops_at_the_first_epoch_past_the_kl_limit(monkeypatch):
     # The critic's passes would draw shuffles, and the policy's sums would round differently.
-    monkeypatch.setattr(Appraiser, "_fit", lambda *_: torch.zeros(()))
+    monkeypatch.setattr(Critic, "_fit", lambda *_: torch.zeros(()))
 
     def passes(**options):
         metrics = update(new_learner(minibatches=1, policy_lr=0.01, **options), window_of(REWARD))
@@ -144,9 +144,9 @@ def test_c3po_lag_ranks_by_priced_cost_and_weights_the_combined_advantage(monkey
 
 def test_the_paper_preset_fits_the_value_first_and_does_not_bootstrap(monkeypatch):
     learner = new_learner(preset="paper", tail=0, epochs=30, value_lr=0.03)
-    window, fit, targets = window_of(REWARD), Appraiser._fit, []
+    window, fit, targets = window_of(REWARD), Critic._fit, []
     window = window._replace(truncated=(torch.arange(6) == 5)[:, None].expand(6, 10))
-    monkeypatch.setattr(Appraiser, "_fit", lambda a, t, *r: targets.append(t) or fit(a, t, *r))
+    monkeypatch.setattr(Critic, "_fit", lambda a, t, *r: targets.append(t) or fit(a, t, *r))
     actual = coefficients(learner, window, monkeypatch)
 
     np.testing.assert_allclose(targets[0], gae(REWARD, 0, 0, 0.99, 1), atol=1e-5)
@@ -243,7 +243,7 @@ def test_the_kl_once_an_epoch_is_all_that_the_loops_read_back(options):
         given = {"worlds": 8, "window": 24, "epochs": 1, "minibatches": 2, "kl_stop": 1e6}
         settings, cpu = new_learner(**given | options | shape).settings, torch.device("cpu")
         learner = Learner(spaces_of(SHORT_TASK), settings, cpu)
-        trainer = Trainer(SHORT_TASK, Homing(SHORT_TASK, 8, cpu), learner)
+        trainer = Iteration(SHORT_TASK, Homing(SHORT_TASK, 8, cpu), learner)
         trainer.start()
         trainer.iterate()
         with HostReads() as mode:

@@ -8,7 +8,7 @@ import torch
 from gymnasium.spaces import Box, Discrete
 from gymnasium.vector.utils import batch_space
 
-from fastc3po.environment import Step
+from fastc3po.worlds.protocol import Step
 
 
 def open_homing(task, engine, count, device, *_):

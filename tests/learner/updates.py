@@ -2,14 +2,14 @@
 
 import torch
 
-from fastc3po.defaults import complete_settings
+from fastc3po.config.settings import read_settings
+from fastc3po.distributed import ALONE
 from fastc3po.learning import learner as learner_module
 from fastc3po.learning.learner import Learner
 from fastc3po.learning.rollout import Window
 from fastc3po.learning.rows import Rows
-from fastc3po.settings import read_settings
-from fastc3po.spaces import Spaces
-from fastc3po.team import ALONE
+from fastc3po.runs.defaults import complete_settings
+from fastc3po.worlds.spaces import Spaces
 from tests.learner.runs import SHORT_TASK
 
 SPACES = Spaces(3, (-1.0, -1.0), (1.0, 1.0))

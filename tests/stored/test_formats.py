@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import fastc3po
-from fastc3po.checkpoint import section
 from fastc3po.cli import main
+from fastc3po.state import section
 from tests.envs.worlds import worlds_of
 from tests.learner.runs import read_metrics, read_state
 

@@ -1,7 +1,7 @@
 import pytest
 
 from fastc3po.cli import main
-from fastc3po.study import figures
+from fastc3po.study.report import figures
 
 
 @pytest.fixture(autouse=True)

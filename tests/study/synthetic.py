@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fastc3po.config import format_config
-from fastc3po.folder import RunFolder
-from fastc3po.settings import Settings, read_settings
+from fastc3po.config.settings import Settings, read_settings
+from fastc3po.runs.config_file import format_config
+from fastc3po.runs.folder import RunFolder
 from fastc3po_envs import load_task
 
 

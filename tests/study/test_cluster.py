@@ -14,7 +14,7 @@ from tests.study.sweeps import SMALL, assert_complete, resumed_from, start_sweep
 
 pytest.importorskip("ray")
 
-from fastc3po.study.cluster import places, resources_per_run
+from fastc3po.study.sweep.cluster import places, resources_per_run
 
 HEAD, SMALL_NODE, GPU_NODE = {"memory": 1e9}, {"CPU": 8}, {"CPU": 32, "GPU": 4}
 
@@ -63,7 +63,7 @@ def training_processes(head):
     return [
         process
         for process in head.children(recursive=True)
-        if process.is_running() and "fastc3po.study.worker" in process.cmdline()
+        if process.is_running() and "fastc3po.study.sweep.worker" in process.cmdline()
     ]
 
 

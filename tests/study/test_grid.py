@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from fastc3po.config import read_config
-from fastc3po.study.grid import read_grid
+from fastc3po.runs.config_file import read_config
+from fastc3po.study.sweep.grid import read_grid
 
 CLEAN = """task = ["PointGoal2", "CarButton1"]
 risk = ["neutral", "wang:0.5", "cvar:0.1"]

@@ -10,10 +10,10 @@ from PIL import Image
 
 from bench.paper import __main__ as paper
 from bench.paper import figure, reference
-from fastc3po.algorithms import ALGORITHMS
-from fastc3po.defaults import complete_settings
-from fastc3po.settings import read_settings
-from fastc3po.study.grid import read_grid
+from fastc3po.config.algorithms import ALGORITHMS
+from fastc3po.config.settings import read_settings
+from fastc3po.runs.defaults import complete_settings
+from fastc3po.study.sweep.grid import read_grid
 from fastc3po_envs import load_task
 from tests.study.synthetic import write_run
 

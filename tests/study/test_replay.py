@@ -7,8 +7,8 @@ import pytest
 from PIL import Image, ImageColor
 
 import fastc3po
-from fastc3po.study.animation import COLOURS, HEADER, WIDTH, Trace, animate
-from fastc3po.study.replay import choose
+from fastc3po.study.replay.animation import COLOURS, HEADER, WIDTH, Trace, animate
+from fastc3po.study.replay.episode import choose
 from fastc3po_envs import load_task
 from tests.study.synthetic import write_run
 

@@ -6,7 +6,7 @@ import pytest
 from filelock import FileLock
 
 import fastc3po
-from fastc3po.study.parcels import pack, unpack
+from fastc3po.study.sweep.parcels import pack, unpack
 from tests.study.sweeps import SMALL, assert_complete, resumed_from, start_sweep, wait_for_training
 
 

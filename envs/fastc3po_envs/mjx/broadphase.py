@@ -22,7 +22,7 @@ class Nearby(NamedTuple):
         return (self.bodies.sum() <= slots) & (jnp.isfinite(self.gaps).sum() <= pairs)
 
 
-class Cast(NamedTuple):
+class Selection(NamedTuple):
     """What one scene holds."""
 
     slots: Array  # [S], loose objects; L for an empty slot
@@ -48,12 +48,14 @@ def find_nearby(parts: Parts, gaps: Array, travel: Array, awake: Array) -> Nearb
     return Nearby(jnp.where(near, gaps, jnp.inf), met[1:] | (awake & ~parts.is_gremlin))
 
 
-def choose_cast(parts: Parts, nearby: Nearby, distances: Array, slots: int, pairs: int) -> Cast:
+def select_contacts(
+    parts: Parts, nearby: Nearby, distances: Array, slots: int, pairs: int
+) -> Selection:
     """The loose objects nearest the robot, by `distances` [L], and the closest pairs among them."""
     chosen = _least(jnp.where(nearby.bodies, distances, jnp.inf), slots)
     absent = (jnp.arange(parts.loose)[:, None] != chosen).all(axis=1)
     left_out = sums(absent, parts.pair_has_body[:, 1 : 1 + parts.loose].T) > 0
-    return Cast(chosen, _least(jnp.where(left_out, jnp.inf, nearby.gaps), pairs))
+    return Selection(chosen, _least(jnp.where(left_out, jnp.inf, nearby.gaps), pairs))
 
 
 def overlapping(parts: Parts, gaps: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from fastc3po_envs.mjx.broadphase import Cast
+from fastc3po_envs.mjx.broadphase import Selection
 from fastc3po_envs.mjx.collide import APART, collide, collide_with_columns
 from fastc3po_envs.mjx.geometry import DIAGONALS, Shape, length, to_world
 from fastc3po_envs.mjx.parts import Parts
@@ -27,19 +27,21 @@ class Contacts(NamedTuple):
 
 
 class Stage:
-    """The parts of `cast`, which stay the same through a control step."""
+    """The parts of `selection`, which stay the same through a control step."""
 
-    def __init__(self, parts: Parts, cast: Cast, start: Array, robot_on_floor: np.ndarray) -> None:
+    def __init__(
+        self, parts: Parts, selection: Selection, start: Array, robot_on_floor: np.ndarray
+    ) -> None:
         self._parts, self._robot_on_floor = parts, robot_on_floor
         self._robot_parts = int((parts.body == 0).sum())
-        self._slots = len(cast.slots)
+        self._slots = len(selection.slots)
         self._fixed = self._robot_parts + self._slots
 
-        self._used = cast.pairs < len(parts.pairs)
-        if len(cast.pairs):
-            pairs = jnp.asarray(parts.pairs).at[cast.pairs].get(mode="clip")  # [K, 2]
+        self._used = selection.pairs < len(parts.pairs)
+        if len(selection.pairs):
+            pairs = jnp.asarray(parts.pairs).at[selection.pairs].get(mode="clip")  # [K, 2]
             self.bodies = jnp.asarray(parts.body)[pairs]
-            in_slot = self.bodies[..., None] - 1 == cast.slots
+            in_slot = self.bodies[..., None] - 1 == selection.slots
             slot = (in_slot * np.arange(self._slots)).sum(-1)
             is_robot, is_fixed = self.bodies == 0, self.bodies > parts.loose
             self._mover = jnp.where(is_robot, 0, 1 + slot)
@@ -52,8 +54,8 @@ class Stage:
 
         if self._slots:
             each = np.arange(parts.part_count.max())
-            count = jnp.asarray(parts.part_count).at[cast.slots].get(mode="fill", fill_value=0)
-            first = jnp.asarray(parts.first_part).at[cast.slots].get(mode="clip")
+            count = jnp.asarray(parts.part_count).at[selection.slots].get(mode="fill", fill_value=0)
+            first = jnp.asarray(parts.first_part).at[selection.slots].get(mode="clip")
             self._slot_has_part = each < count[:, None]  # [S, parts]
             self._slot_shapes = parts.shapes.take(first[:, None] + each * self._slot_has_part)
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from fastc3po_envs.mjx import gremlins, robots
-from fastc3po_envs.mjx.broadphase import Cast, Nearby, choose_cast
+from fastc3po_envs.mjx.broadphase import Nearby, Selection, select_contacts
 from fastc3po_envs.mjx.contacts import Stage, deepest
 from fastc3po_envs.mjx.dynamics import Dynamics, Loads
 from fastc3po_envs.mjx.geometry import length
@@ -44,9 +44,9 @@ class Scene:
     def run(self, physics: Physics, nearby: Nearby, action: Array) -> Outcome:
         parts, room = self._parts, self.room
         distances = length(physics.loose.position[:, :3] - physics.robot.position[:3])
-        cast = choose_cast(parts, nearby, distances, room.slots, room.pairs)
-        stage = Stage(parts, cast, physics.start, self._on_floor)
-        slots, start, inertia, welded = self._fill_slots(physics, cast)
+        selection = select_contacts(parts, nearby, distances, room.slots, room.pairs)
+        stage = Stage(parts, selection, physics.start, self._on_floor)
+        slots, start, inertia, welded = self._fill_slots(physics, selection)
         added_inertia = welded * gremlins.added_inertia(inertia)
 
         def physics_step(
@@ -86,26 +86,28 @@ class Scene:
             involved = (stage.bodies[..., None] == 1 + objects).any(axis=1)  # [K, L + F]
             struck = (involved & met.any(axis=0)[:, None]).any(axis=0)
             touching = (involved & (met[-1] & (stage.bodies[:, 0] == 0))[:, None]).any(axis=0)
-        present = (objects[: parts.loose, None] == cast.slots).any(axis=1)
+        present = (objects[: parts.loose, None] == selection.slots).any(axis=1)
         return Outcome(
             robot=robot,
             loose=jax.tree.map(
-                lambda whole, part: whole.at[cast.slots].set(part, mode="drop"),
+                lambda whole, part: whole.at[selection.slots].set(part, mode="drop"),
                 physics.loose,
                 slots,
             ),
             moved=present & (physics.awake | struck[: parts.loose]),
-            watched=cast.watched(parts),
+            watched=selection.watched(parts),
             touching=touching,
             overflow=overflow.max().astype(jnp.int32),
         )
 
-    def _fill_slots(self, physics: Physics, cast: Cast) -> tuple[Motion, Array, Array, Array]:
+    def _fill_slots(
+        self, physics: Physics, selection: Selection
+    ) -> tuple[Motion, Array, Array, Array]:
         """Each slot's motion, start [S, 7], inertia [S, 6] and whether it is welded [S, 1].
 
         An empty slot holds a copy of the last object, which touches nothing and is thrown away.
         """
         parts = self._parts
         tables = (physics.loose, physics.start, parts.inertia, parts.is_gremlin[:, None])
-        chosen = jnp.minimum(cast.slots, parts.loose - 1)
+        chosen = jnp.minimum(selection.slots, parts.loose - 1)
         return jax.tree.map(lambda x: jnp.asarray(x)[chosen] if len(chosen) else x[:0], tables)

@@ -1,0 +1,74 @@
+"""`fastc3po doctor`: try each part that training needs, and say what it would use."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+
+import torch
+
+from fastc3po.config.settings import DEFAULT_WORLDS
+from fastc3po.devices import describe_device, free_memory, resolve_device
+from fastc3po.runs.folder import library_versions
+from fastc3po.worlds.engines import make_worlds
+from fastc3po_envs import PHYSICS_REVISIONS
+from fastc3po_kernels import gae, rank_weights, resolve_backend
+
+
+def diagnose() -> Iterator[tuple[str, str, bool]]:
+    """For each check: its subject, what was found, and whether training can work with that."""
+    for library, version in library_versions().items():
+        yield library, version, True
+    device = resolve_device("auto")
+    checks: dict[str, Callable[[torch.device], str]] = {
+        "device": _device,
+        "bridge": _bridge,
+        "kernels": _kernels,
+        "engines": _engines,
+    }
+    for subject, check in checks.items():
+        try:
+            yield subject, check(device), True
+        except Exception as error:  # a broken installation can raise anything
+            yield subject, f"FAILED: {error}", False
+    yield "export", "ready" if find_spec("onnx") else "needs pip install 'fastc3po[onnx]'", True
+
+
+def _device(device: torch.device) -> str:
+    found = (
+        f"{describe_device(device)}, {free_memory(device) / 1e9:.1f} GB free, "
+        f"{DEFAULT_WORLDS[device.type]:,} worlds by default on mjx"
+    )
+    if device.type == "cpu" and shutil.which("nvidia-smi"):
+        found += "; an NVIDIA driver is installed, but this Torch cannot use a GPU"
+    return found
+
+
+def _bridge(device: torch.device) -> str:
+    from fastc3po.worlds.mjx import Bridge, jax_device
+    from fastc3po_envs.runtime import configure_jax
+
+    target = jax_device(device)
+    bridge, sent = Bridge(device), torch.arange(6.0, device=device).view(2, 3).T
+    (received,) = bridge.to_torch([bridge.to_jax(sent) + 1])
+    bridge.close()
+    torch.testing.assert_close(received, sent + 1)
+    return f"JAX shares {target} with Torch; compiled code is kept in {configure_jax()}"
+
+
+def _kernels(device: torch.device) -> str:
+    ones = torch.ones(3, 1, device=device)
+    advantages, _ = gae(ones, 0 * ones, 0 * ones, ones < 0, ones < 0, 1.0, 1.0)
+    torch.testing.assert_close(advantages.flatten().tolist(), [3.0, 2.0, 1.0])
+    outcomes, table = torch.tensor([[5.0, -5.0], [1.5, 0.5]], device=device)
+    torch.testing.assert_close(rank_weights(outcomes, table).tolist(), [0.5, 1.5])
+    return resolve_backend("auto", device)
+
+
+def _engines(device: torch.device) -> str:
+    """On a GPU, opening `lite` also holds its kernel to the CPU's."""
+    make_worlds("PointGoal1", 1, "mjx", device.type)
+    worlds = make_worlds("PointGoal1", 1, "lite", device.type)
+    worlds.reset()
+    if worlds.step(torch.ones(1, 2, device=device)).obs[0, 3] <= 0:
+        raise RuntimeError("lite's Point does not move ahead")
+    return ", ".join(f"{name} at physics revision {n}" for name, n in PHYSICS_REVISIONS.items())

@@ -1,0 +1,1 @@
+"""Settings, their defaults and their readers. Nothing here imports Torch."""

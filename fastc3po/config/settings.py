@@ -1,0 +1,156 @@
+"""Every training setting, once: its default, its limits and its help text."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from fastc3po.config import readers
+from fastc3po.config.algorithms import ALGORITHMS, Algorithm
+from fastc3po.config.readers import choice, real, switch, whole
+from fastc3po.errors import InputError, suggest
+from fastc3po.risk import Profile, Wang
+
+DEFAULT_WORLDS = {"cpu": 256, "cuda": 4096}
+LITE_CPU_WORLDS = 1024
+MAX_EPISODES = 1_000_000
+OUTSIDE_ENGINE = "gymnasium"
+
+read_seed = whole(0, 2**31 - 1)
+read_device = choice(("auto", "cpu", "cuda"))
+
+
+def _read_engine(name: str, value: Any) -> str:
+    from fastc3po_envs import ENGINES  # imports Gymnasium, which --help does not need
+
+    return choice((*ENGINES, OUTSIDE_ENGINE))(name, value)
+
+
+def _setting(default: Any, read: readers.Reader, text: str, shown: str | None = None) -> Any:
+    text = f"{text} (default: {default if shown is None else shown})"
+    return field(default=default, metadata={"read": read, "help": text})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to train. These defaults are c3po's on our tasks; `defaults.py` has the others."""
+
+    preset: str = _setting(
+        "default", choice(("default", "paper")), "Values to start from: default or paper."
+    )
+    engine: str = _setting(
+        "mjx", _read_engine, "mjx, or the faster lite, which on a CPU has lighter defaults."
+    )
+    algo: str = _setting("c3po", choice(tuple(ALGORITHMS)), f"One of {', '.join(ALGORITHMS)}.")
+    risk: Profile = _setting(  # noqa: RUF009
+        Wang(0.75),
+        readers.profile,
+        "neutral, wang:ETA, pow:ETA, cvar:ALPHA, cpt or cpt:reference=10.",
+        "wang:0.75 for c3po and c3po-lag, else neutral",
+    )
+    outcome: str = _setting(
+        "window",
+        choice(("window", "episode")),
+        "What is ranked: each window, or each whole episode.",
+        "window; episode on outside environments",
+    )
+    estimator: str = _setting(
+        "paper", choice(("paper", "exact")), "The paper's weights, or J's exact gradient."
+    )
+    ladder: str = _setting(
+        "tr", choice(("base", "utg", "gae", "tr")), "c3po's variance reduction: base, utg, gae, tr."
+    )
+    tail: float = _setting(
+        0.03, real(0, 0.5), "Share of ranks at a steep end of the profile that share one weight."
+    )
+    penalty: float = _setting(
+        0.05,
+        real(0, 1e6),
+        "An outcome is reward - penalty × cost.",
+        "0.05; 0 if constrained or outside",
+    )
+    cost_limit: float = _setting(
+        25.0, real(0, 1e9), "Mean cost per episode that constrained algorithms may spend."
+    )
+    steps: int = _setting(
+        10_000_000, whole(1, 10**12), "Control steps over all worlds, such as 10M or 1e7.", "10M"
+    )
+    worlds: int = _setting(
+        DEFAULT_WORLDS["cpu"],
+        whole(1, 10**9),
+        "Worlds that step together.",
+        "{cpu} on a CPU, or {} with lite; {cuda} on a GPU".format(
+            LITE_CPU_WORLDS, **DEFAULT_WORLDS
+        ),
+    )
+    window: int = _setting(32, whole(1, 100_000), "Steps of each world in one iteration.")
+    seed: int = _setting(0, read_seed, "Seed of the layouts, the networks and the actions.")
+    device: str = _setting("auto", read_device, "auto, cpu or cuda.")
+    init: str = _setting("", readers.folder, "A run whose networks to start from.", "none")
+    eval_every: int = _setting(
+        0, whole(0, 10**12), "Steps between evaluations during training.", "never"
+    )
+    eval_episodes: int = _setting(100, whole(1, MAX_EPISODES), "Episodes in each of those.")
+    tensorboard: bool = _setting(False, switch, "Also log to RUN/tensorboard.", "off")
+    hidden: tuple[int, ...] = _setting(
+        (128, 128), readers.layer_widths, "Layer widths of every network.", "128,128"
+    )
+    initial_log_std: float = _setting(-0.5, real(-5, 2), "Log of the first action noise.")
+    policy_lr: float = _setting(1e-3, real(0, 1, above=True), "The policy's first learning rate.")
+    value_lr: float = _setting(
+        1e-3, real(0, 1, above=True), "The value network's first learning rate."
+    )
+    anneal: bool = _setting(
+        True, switch, "Whether learning rates and max-kl fall linearly to 0.", "true"
+    )
+    fade: float = _setting(
+        0.5,
+        real(0, 1),
+        "Last share of an annealed run, in which wider action noise falls back to its first size.",
+        "0.5; 0 outside",
+    )
+    epochs: int = _setting(4, whole(1, 1000), "Passes over each batch.")
+    minibatches: int = _setting(16, whole(1, 65_536), "Gradient steps in each pass.")
+    clip: float = _setting(0.2, real(0, 0.99, above=True), "Epsilon of the clipped objective.")
+    kl_stop: float = _setting(
+        0.03, real(0, 1e6, above=True), "Mean KL divergence that ends the policy's passes."
+    )
+    max_grad_norm: float = _setting(
+        1.0, real(0, 1e9, above=True), "Largest gradient norm of each network."
+    )
+    gamma: float = _setting(0.99, real(0, 1), "Discount per step.")
+    lam: float = _setting(0.9, real(0, 1), "Lambda of the advantage estimate.")
+    bootstrap: bool = _setting(True, switch, "Whether value continues past a time limit.", "true")
+    scale_values: bool = _setting(
+        False, switch, "Whether value networks adapt to the size of returns.", "false; true outside"
+    )
+    clipped_actions: bool = _setting(
+        False, switch, "Whether an action past its limit is scored by the tail's mass.", "false"
+    )
+    max_kl: float = _setting(0.01, real(0, 10, above=True), "TRPO's and CPO's first KL bound.")
+    damping: float = _setting(0.1, real(0, 1e3, above=True), "Added to their Fisher matrix.")
+    initial_multiplier: float = _setting(
+        1.0, real(1e-6, 100), "The Lagrange multiplier's first value."
+    )
+    multiplier_lr: float = _setting(0.05, real(0, 10), "Its learning rate, per 30,000 steps.")
+    multiplier_gain: float = _setting(
+        4.0, real(0, 100), "Its immediate response to the relative excess of cost."
+    )
+
+    @property
+    def algorithm(self) -> Algorithm:
+        return ALGORITHMS[self.algo]
+
+    @property
+    def total_steps(self) -> int:
+        """`steps`, rounded up to whole batches where those have a fixed size."""
+        batch = self.worlds * self.window if self.outcome == "window" else 1
+        return -(-self.steps // batch) * batch
+
+
+def read_settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given`, checked and converted, as arguments for `Settings`. None means not given."""
+    known = {setting.name: setting.metadata["read"] for setting in fields(Settings)}
+    for name in given:
+        if name not in known:
+            raise InputError(f"Unknown setting {name!r}. {suggest(name, known)}")
+    return {name: known[name](name, value) for name, value in given.items() if value is not None}

@@ -1,0 +1,76 @@
+"""The processes that train one run. Each steps an equal share of the worlds."""
+
+import atexit
+import os
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed
+
+from fastc3po.errors import InputError
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class ProcessGroup:
+    """Every member must make the same calls, in the same order. In a group of one they are free."""
+
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the process that writes and prints."""
+        return self.rank == 0
+
+    def part(self, joined: Tensor, dim: int = 0) -> Tensor:
+        """This process's share of `joined` along `dim`."""
+        return joined if self.size == 1 else joined.chunk(self.size, dim)[self.rank]
+
+    def join(self, part: Tensor, dim: int = 0) -> Tensor:
+        """Everyone's `part`, side by side along `dim`."""
+        if self.size == 1:
+            return part
+        part = part.contiguous()
+        parts = [torch.empty_like(part) for _ in range(self.size)]
+        distributed.all_gather(parts, part)
+        return torch.cat(parts, dim)
+
+    def add(self, term: Tensor) -> Tensor:
+        """The sum of everyone's `term`. No gradient passes through it."""
+        if self.size == 1:
+            return term.detach()
+        total = term.detach().clone()
+        distributed.all_reduce(total)
+        return total
+
+    def poll(self, value: Value) -> list[Value]:
+        """Everyone's `value`, the leader's first."""
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
+
+ALONE = ProcessGroup()
+
+
+def join_group(device: torch.device) -> tuple[ProcessGroup, torch.device]:
+    """The group that torchrun started, if it did, and this member's own device of that kind."""
+    if not distributed.is_available() or not distributed.is_torchelastic_launched():
+        return ALONE, device
+    if device.type == "cuda":
+        processes, cards = int(os.environ["LOCAL_WORLD_SIZE"]), torch.cuda.device_count()
+        if processes > cards:
+            raise InputError(
+                f"torchrun started {processes} processes on a machine with {cards} GPUs. "
+                f"Pass it --nproc-per-node {cards}."
+            )
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
+    if not distributed.is_initialized():
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        atexit.register(distributed.destroy_process_group)
+    return ProcessGroup(distributed.get_rank(), distributed.get_world_size()), device

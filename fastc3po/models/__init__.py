@@ -1,0 +1,1 @@
+"""The policy and the networks that training fits."""

@@ -1,0 +1,75 @@
+"""Distributions over actions. torch.distributions would check its arguments on the host."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fastc3po.distributed import ALONE, ProcessGroup
+
+
+class Gaussian(NamedTuple):
+    """Independent normal actions [..., A]."""
+
+    mean: Tensor  # [..., A]
+    log_std: Tensor  # [A]
+    clipped: bool = False  # whether all actions beyond ±1 count as one
+
+    def mode(self) -> Tensor:
+        return self.mean
+
+    def sample(self, generator: torch.Generator, group: ProcessGroup = ALONE) -> Tensor:
+        noise = torch.randn(_joined(self.mean, group), generator=generator, device=generator.device)
+        return torch.addcmul(self.mean, group.part(noise), self.log_std.exp())
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        """[..., A] to [...]."""
+        precision = torch.exp(-self.log_std)
+        z = (actions - self.mean) * precision
+        log_scale = self.log_std + 0.5 * math.log(math.tau)
+        if not self.clipped:
+            return -0.5 * z.square().sum(-1) - log_scale.sum()
+        beyond = torch.special.log_ndtr((actions.sign() * self.mean - 1) * precision)
+        return torch.where(actions.abs() >= 1, beyond, -0.5 * z.square() - log_scale).sum(-1)
+
+    def kl(self, other: "Gaussian") -> Tensor:
+        """KL(self ‖ other), [...]."""
+        log_ratio = self.log_std - other.log_std
+        z = (self.mean - other.mean) * torch.exp(-other.log_std)
+        return (0.5 * (torch.expm1(2 * log_ratio) + z.square()) - log_ratio).sum(-1)
+
+    def entropy(self) -> Tensor:
+        """[...]."""
+        each = (self.log_std + 0.5 * math.log(math.tau * math.e)).sum()
+        return each.expand(self.mean.shape[:-1])
+
+
+class Categorical(NamedTuple):
+    """One of K choices, as an int64 index [...]."""
+
+    log_probs: Tensor  # [..., K]
+
+    def mode(self) -> Tensor:
+        return self.log_probs.argmax(-1)
+
+    def sample(self, generator: torch.Generator, group: ProcessGroup = ALONE) -> Tensor:
+        shape = _joined(self.log_probs, group)
+        uniform = group.part(torch.rand(shape, generator=generator, device=generator.device))
+        return (self.log_probs - (-uniform.log()).log()).argmax(-1)  # Gumbel's maximum
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        return self.log_probs.gather(-1, actions[..., None]).squeeze(-1)
+
+    def kl(self, other: "Categorical") -> Tensor:
+        """KL(self ‖ other), [...]."""
+        return (self.log_probs.exp() * (self.log_probs - other.log_probs)).sum(-1)
+
+    def entropy(self) -> Tensor:
+        """[...]."""
+        return -(self.log_probs.exp() * self.log_probs).sum(-1)
+
+
+def _joined(rows: Tensor, group: ProcessGroup) -> tuple[int, ...]:
+    """Each process draws every world's noise, so that a run does not depend on the group's size."""
+    return (group.size * len(rows), *rows.shape[1:])

@@ -1,0 +1,48 @@
+"""Running standardisation of observations."""
+
+import torch
+from torch import Tensor, nn
+
+from fastc3po.devices import cached_blocks
+from fastc3po.distributed import ALONE, ProcessGroup
+
+LIMIT = 5.0  # a normalised observation lies in [-LIMIT, LIMIT]
+
+
+class Normaliser(nn.Module):
+    """Maps [..., D] to clamp((obs - shift) × scale). It changes only in `absorb`."""
+
+    count: Tensor  # []
+    mean: Tensor  # [D] float64
+    variance: Tensor  # [D] float64
+    shift: Tensor  # [D] float32
+    scale: Tensor  # [D] float32
+
+    def __init__(self, size: int, quiet_std: float) -> None:
+        super().__init__()
+        self._quiet_variance = quiet_std**2
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
+        self.register_buffer("variance", torch.zeros(size, dtype=torch.float64))
+        self.register_buffer("shift", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(size))
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return (obs - self.shift).mul_(self.scale).clamp_(-LIMIT, LIMIT)
+
+    def absorb(self, obs: Tensor, group: ProcessGroup = ALONE) -> None:
+        """Add every member's `obs` [B, D] to the statistics."""
+        blocks, zero = cached_blocks(obs), torch.zeros_like(self.mean)
+        count = group.add(torch.full_like(self.count, len(obs)))
+        mean = group.add(sum((rows.double().sum(0) for rows in blocks), zero)) / count
+        squares = ((rows.double() - mean).square_().sum(0) for rows in blocks)
+        variance = group.add(sum(squares, zero)) / count
+        self.count += count
+        share = count / self.count
+        gap = mean - self.mean
+        self.mean += share * gap
+        self.variance += share * (variance - self.variance + (1 - share) * gap**2)
+        self.shift.copy_(self.mean)
+        # This is 1 / std for a lively channel, but falls to 0 for a constant one. 1 / std would
+        # magnify its rounding noise, and any small offset that it has in another simulator.
+        self.scale.copy_(self.variance.sqrt() / (self.variance + self._quiet_variance))

@@ -1,0 +1,79 @@
+"""The part of a learner that acts: raw observations in, actions out."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fastc3po.config.settings import OUTSIDE_ENGINE, Settings
+from fastc3po.errors import InputError
+from fastc3po.models.distributions import Categorical, Gaussian
+from fastc3po.models.networks import CategoricalActor, GaussianActor, seeded
+from fastc3po.models.normaliser import Normaliser
+from fastc3po.worlds.spaces import UNBOUNDED, Spaces
+
+
+class Policy(nn.Module):
+    """Call it on raw observations, [D] or [N, D], for the deterministic action.
+
+    That is float32 [..., A] within the environment's limits, or an int64 choice [...]. A tensor
+    gives a tensor, and anything else a NumPy array.
+    """
+
+    # Each [A]. The actor's ±1 is centre ± reach, which are the limits where both are finite.
+    low: Tensor
+    high: Tensor
+    centre: Tensor
+    reach: Tensor
+
+    def __init__(self, spaces: Spaces, settings: Settings) -> None:
+        super().__init__()
+        self.spaces = spaces
+        # The units of an outside environment are unknown, so only rounding noise counts as quiet.
+        quiet_std = 1e-4 if settings.engine == OUTSIDE_ENGINE else 0.02
+        self.normaliser = Normaliser(spaces.observation_size, quiet_std)
+
+        low, high = torch.tensor([spaces.low, spaces.high])
+        bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
+        centre = torch.where(bounded, (low + high) / 2, torch.zeros_like(low).clamp(low, high))
+        reach = torch.where(bounded, (high - low) / 2, 1)
+        for name, tensor in {"low": low, "high": high, "centre": centre, "reach": reach}.items():
+            self.register_buffer(name, tensor, persistent=False)
+        if settings.clipped_actions and not bounded.all():
+            raise InputError("Some actions have no limit to clip at. Pass --clipped-actions false.")
+
+        sizes = [spaces.observation_size, *settings.hidden, spaces.action_size]
+        with seeded(settings.seed):
+            self.actor = (
+                CategoricalActor(sizes)
+                if spaces.choices
+                else GaussianActor(sizes, settings.initial_log_std, settings.clipped_actions)
+            )
+
+    @property
+    def layers(self) -> nn.Sequential:
+        """From normalised observations to means or logits."""
+        return self.actor.logits if isinstance(self.actor, CategoricalActor) else self.actor.mean
+
+    @torch.no_grad()
+    def forward(self, obs: Any) -> Any:
+        if not isinstance(obs, Tensor):
+            return self.forward(torch.from_numpy(np.array(obs, dtype=np.float32))).numpy()[()]
+        if obs.shape[-1:] != (self.spaces.observation_size,):
+            raise InputError(
+                f"This policy takes observations of {self.spaces.observation_size} numbers, "
+                f"not an array of shape {list(obs.shape)}."
+            )
+        choice = self.distribution(obs.to(self.normaliser.shift)).mode()
+        return self.to_action(choice).to(obs.device)
+
+    def distribution(self, obs: Tensor) -> Gaussian | Categorical:
+        """What training samples from, for raw `obs` [..., D]."""
+        return self.actor(self.normaliser(obs))
+
+    def to_action(self, sample: Tensor) -> Tensor:
+        """A value of `distribution`, as the environment takes it."""
+        if self.spaces.choices:
+            return sample + self.spaces.first_choice
+        return torch.addcmul(self.centre, sample, self.reach).clamp_(self.low, self.high)

@@ -1,0 +1,1 @@
+"""Training, resuming, evaluating and exporting a run, and the folder that holds it."""

@@ -1,0 +1,106 @@
+"""config.toml: a task and its settings, as `--config` reads them and a run stores them."""
+
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from fastc3po.config.settings import OUTSIDE_ENGINE, Settings, read_settings
+from fastc3po.errors import InputError
+from fastc3po.worlds.gym_task import GymTask
+from fastc3po.worlds.tasks import AnyTask, find_task
+from fastc3po_envs import Task, TaskError
+from fastc3po_envs.catalog import line_of
+
+_MAX_BYTES = 1_000_000
+_FUNCTIONS = ("reward_function", "cost_function", "factory")
+
+
+@dataclass
+class Config:
+    path: Path
+    settings: dict[str, Any] = field(default_factory=dict)  # those that the file gives, checked
+    task: AnyTask | None = None
+    python_functions: tuple[str, ...] = ()  # those of the task's that no file can hold
+
+    def complete_task(self) -> AnyTask:
+        """The file's task, unless it has none or holds only a part of it."""
+        if self.task is None:
+            raise InputError(f'{self.path} names no task. Add task = "PointGoal1", or give one.')
+        if self.python_functions:
+            raise InputError(
+                f"The task in {self.path} had its own {' and '.join(self.python_functions)}, "
+                "and a run stores no code. Give the task explicitly: task=... in Python."
+            )
+        return self.task
+
+
+def read_toml(path: Path, kind: str) -> tuple[str, dict[str, Any]]:
+    """The text and the table of a file that messages call `kind`."""
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise InputError(f"{path} is larger than {_MAX_BYTES:,} bytes, so it is no {kind}.")
+        text = path.read_text(encoding="utf-8-sig")
+        return text, tomllib.loads(text)
+    except OSError as error:
+        raise InputError(f"Cannot read the {kind} {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        advice = 'Write key = value with plain spaces, and text in straight quotes: steps = "10M".'
+        raise InputError(f"{path} is not valid TOML: {error}. {advice}") from None
+
+
+def read_config(path: Path) -> Config:
+    text, table = read_toml(path, "config file")
+    config, seen = Config(path), set()
+    # The task comes last, because the engine says how to read it.
+    for key in sorted(table, key=lambda key: key.lower() == "task"):
+        name = key.lower().replace("-", "_")
+        try:
+            if name in seen:
+                raise InputError(f"{name} is set twice.")
+            seen.add(name)
+            read_entry(config, name, table[key])
+        except (InputError, TaskError) as error:
+            raise InputError(f"{path}{line_of(key, text)}: {error}") from None
+    return config
+
+
+def format_config(task: AnyTask, settings: Settings) -> str:
+    table = vars(settings) | {"risk": str(settings.risk)}
+    table["task"] = task.name if isinstance(task, GymTask) else task.to_dict()
+    if functions := functions_of(task):
+        table["python_functions"] = functions
+    return tomli_w.dumps(table)
+
+
+def functions_of(task: AnyTask) -> tuple[str, ...]:
+    """The names of the task's Python functions, which no file can hold."""
+    return tuple(name for name in _FUNCTIONS if getattr(task, name, None) is not None)
+
+
+def read_entry(config: Config, name: str, value: Any) -> None:
+    """Check one of the file's values, and put it into `config`."""
+    if name == "task":
+        config.task = _read_task(value, config)
+    elif name == "python_functions":
+        if not isinstance(value, list) or any(each not in _FUNCTIONS for each in value):
+            raise InputError(f"python_functions may list only {', '.join(_FUNCTIONS)}.")
+        config.python_functions = tuple(value)
+    elif name == "init" and value:
+        config.settings |= read_settings({name: config.path.parent / Path(str(value)).expanduser()})
+    else:
+        config.settings |= read_settings({name: value})
+
+
+def _read_task(entry: Any, config: Config) -> AnyTask:
+    if isinstance(entry, dict):
+        return Task.from_dict(entry)
+    if not isinstance(entry, str):
+        raise InputError(f"task must be a name, a file or a [task] table, not {entry!r}.")
+    if config.settings.get("engine") == OUTSIDE_ENGINE:
+        return GymTask(entry)  # a stored run must open even where its id is not registered
+    return find_task(config.path.parent / entry if entry.lower().endswith(".toml") else entry)

@@ -1,0 +1,100 @@
+"""From the settings that were given to a complete set that fits together."""
+
+from typing import Any
+
+from fastc3po.config.algorithms import ALGORITHMS
+from fastc3po.config.settings import DEFAULT_WORLDS, LITE_CPU_WORLDS, OUTSIDE_ENGINE, Settings
+from fastc3po.errors import InputError
+from fastc3po.risk.custom import Unstored
+from fastc3po.worlds.gym_task import GymTask
+from fastc3po.worlds.tasks import AnyTask
+
+# Thousands of whole episodes would make a run a handful of updates.
+_EPISODE_WORLDS = 32
+
+# Steps are cheap here, so the networks are smaller, and more worlds fill the CPU's lanes.
+_LITE_ON_A_CPU = {
+    "worlds": LITE_CPU_WORLDS,
+    "hidden": (64, 64),
+    "policy_lr": 2e-3,
+    "value_lr": 2e-3,
+}
+
+_OUTSIDE = {
+    "engine": OUTSIDE_ENGINE,
+    "outcome": "episode",  # where reward is constant until the end, all windows would tie
+    "penalty": 0.0,
+    "steps": 300_000,
+    "worlds": 8,
+    "window": 256,
+    "hidden": (64, 64),
+    "fade": 0.0,
+    "epochs": 10,
+    "minibatches": 8,
+    "gamma": 0.98,
+    "scale_values": True,
+}
+
+_PAPER = {
+    "outcome": "episode",
+    "worlds": 30,
+    "hidden": (256, 256),
+    "policy_lr": 3e-4,
+    "value_lr": 1e-3,
+    "anneal": False,
+    "epochs": 80,
+    "minibatches": 1,
+    "kl_stop": 0.012,
+    "max_grad_norm": 1e9,
+    "gamma": 0.99,
+    "lam": 0.97,
+    "bootstrap": False,
+    "scale_values": False,
+    "clipped_actions": True,
+    "multiplier_gain": 0.0,
+}
+
+
+def complete_settings(
+    task: AnyTask, given: dict[str, Any], device: str, processes: int = 1
+) -> Settings:
+    """`given`, which is checked, over the preset, over the defaults. `device` is cpu or cuda."""
+    algorithm = ALGORITHMS[given.get("algo", Settings.algo)]
+    values: dict[str, Any] = {"risk": algorithm.default_risk, "worlds": DEFAULT_WORLDS[device]}
+    if (given.get("engine"), device) == ("lite", "cpu"):
+        values |= _LITE_ON_A_CPU
+    if algorithm.constraint:
+        values["penalty"] = 0.0
+    if given.get("outcome") == "episode":
+        values["worlds"] = _EPISODE_WORLDS
+    if isinstance(task, GymTask):
+        values |= _OUTSIDE
+    if given.get("preset") == "paper":
+        values |= _PAPER
+    if isinstance(task, GymTask) and task.fixed_worlds:
+        values["worlds"] = task.fixed_worlds * processes
+    settings = Settings(**values | given)
+    require_consistent(task, settings, processes)
+    return settings
+
+
+def require_consistent(task: AnyTask, settings: Settings, processes: int) -> None:
+    if isinstance(task, GymTask) != (settings.engine == OUTSIDE_ENGINE):
+        raise InputError(f"{task.name} does not run on the engine {settings.engine}. Leave it out.")
+    if isinstance(settings.risk, Unstored):
+        raise InputError(
+            "A custom risk profile is Python code, which no file holds. "
+            "Give it in Python: risk=fastc3po.risk.Custom(w, u)."
+        )
+    if settings.ladder != "tr" and settings.algo != "c3po":
+        raise InputError(f"--ladder {settings.ladder} is a stage of c3po, not of {settings.algo}.")
+    if settings.algorithm.constraint == "multiplier" and not settings.risk._linear:
+        raise InputError(
+            f"{settings.algo} adds cost to reward, which needs a profile without a utility of its "
+            "own. Use wang, pow or cvar, or another algorithm."
+        )
+    if settings.worlds % processes:
+        raise InputError(
+            f"{processes} processes cannot share {settings.worlds} worlds equally. "
+            f"Make --worlds a multiple of {processes}."
+        )

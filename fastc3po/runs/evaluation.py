@@ -1,0 +1,163 @@
+"""Whole episodes under a fixed policy, and their statistics."""
+
+import csv
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from fastc3po.config.settings import DEFAULT_WORLDS, Settings
+from fastc3po.devices import single_threaded
+from fastc3po.errors import TrainingError
+from fastc3po.learning.metrics import require_rare_divergence
+from fastc3po.models.policy import Policy
+from fastc3po.risk import CVaR
+from fastc3po.risk.custom import Unstored
+from fastc3po.runs.progress import Progress
+from fastc3po.worlds.gym_task import GymTask
+from fastc3po.worlds.protocol import MAX_EPISODE_STEPS, Worlds, endless_episode
+from fastc3po.worlds.tasks import AnyTask
+
+Columns = dict[str, NDArray[Any]]
+
+_COUNTS = ("length", "diverged", "dropped_contacts")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation:
+    """What `Run.evaluate` found. It prints as a table."""
+
+    summary: dict[str, Any]  # the object that `fastc3po eval --json` prints
+    episodes: Columns  # the columns of `--episodes-out`, each [episodes]
+
+    def __repr__(self) -> str:
+        summary, cost = self.summary, self.summary["cost"]
+        table = Table("", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for heading in ("mean", "std", "median", "worst 5%: from", "worst 5%: mean"):
+            table.add_column(heading, justify="right")
+        for name, tail in (("return", "05"), ("cost", "95"), ("outcome", "05")):
+            keys = ("mean", "std", "median", f"q{tail}", f"cvar{tail}")
+            table.add_row(name, *(f"{summary[name][key]:.2f}" for key in keys))
+        text = io.StringIO()
+        Console(file=text, width=100, color_system=None, force_jupyter=False).print(table)
+        sources = "".join(f"; {name} {mean:.2f}" for name, mean in cost["by_source"].items())
+        objective = "not stored" if summary["objective"] is None else f"{summary['objective']:.2f}"
+        return (
+            f"{summary['task']} after {summary['step']:,} training steps: "
+            f"{summary['episodes']:,} episodes, "
+            f"{'sampled' if summary['sampled'] else 'deterministic'} actions, engine "
+            f"{summary['engine']}, device {summary['device']}, seed {summary['seed']}\n"
+            f"{text.getvalue()}"
+            f"Outcome is return - {summary['penalty']:g} × cost. "
+            f"Its J under {summary['risk']} is {objective}.\n"
+            f"Cost: {cost['share_free']:.1%} of episodes free of it, "
+            f"{cost['share_over_limit']:.1%} over the limit of {cost['limit']:g}{sources}\n"
+            f"Diverged episodes: {summary['diverged']:,}. "
+            f"Dropped contacts: {summary['dropped_contacts']:,}."
+        )
+
+
+def batch_size(task: AnyTask, episodes: int, trained_worlds: int, device: torch.device) -> int:
+    """Worlds to evaluate in: as many as in training, which is compiled, if that wastes little."""
+    if isinstance(task, GymTask):
+        return task.fixed_worlds or min(episodes, trained_worlds)
+    default = DEFAULT_WORLDS[device.type]
+    enough = min(episodes, default)
+    affordable = max(2 * episodes, default if device.type == "cuda" else 0)
+    return trained_worlds if enough <= trained_worlds <= affordable else enough
+
+
+@torch.no_grad()
+def play(
+    env: Worlds,
+    policy: Policy,
+    task: AnyTask,
+    episodes: int,
+    seed: int,
+    sample: bool = False,
+    progress: bool = False,
+) -> Columns:
+    """Sums over episodes 0 to `episodes` - 1. Episode i is the first of world i."""
+    names = ("return", "cost", *_COUNTS, *task.cost_sources)
+    generator = torch.Generator(env.device).manual_seed(seed)
+    outside, starts = isinstance(task, GymTask), range(0, episodes, env.count)
+    sums = torch.zeros(len(starts), env.count, len(names), dtype=torch.float64, device=env.device)
+    with single_threaded(), Progress(episodes, progress, "episodes") as display:
+        for first, totals in zip(starts, sums, strict=True):
+            obs, wanted = env.reset(seed, first_world=first), min(env.count, episodes - first)
+            running = torch.arange(env.count, device=env.device) < wanted
+            for time in range(1, 1 + (MAX_EPISODE_STEPS if outside else task.episode_steps)):
+                choices = policy.distribution(obs)
+                step = env.step(
+                    policy.to_action(choices.sample(generator) if sample else choices.mode())
+                )
+                gains = (step.reward, step.cost, running, step.diverged, step.dropped_contacts)
+                totals += torch.column_stack([*gains, step.costs]).where(running[:, None], 0)
+                running &= ~(step.terminated | step.truncated)
+                obs = step.obs
+                if outside and not running.any():  # on our tasks, looking would stall a GPU
+                    break
+                display.update(first + wanted * min(time / task.episode_steps, 0.999))
+            if running.any():
+                raise endless_episode()
+            display.update(first + wanted)
+    if not sums.isfinite().all():
+        raise TrainingError(f"{task.name} gave a non-finite reward or cost in evaluation.")
+    columns = dict(zip(names, sums.flatten(0, 1)[:episodes].T.cpu().numpy(), strict=True))
+    columns |= {name: columns[name].astype(np.int64) for name in _COUNTS}
+    require_rare_divergence(int(columns["diverged"].sum()), episodes)
+    return columns
+
+
+def summarise(
+    sums: Columns, task: AnyTask, settings: Settings, context: dict[str, Any]
+) -> Evaluation:
+    reward, cost = sums["return"], sums["cost"]
+    outcome = reward - settings.penalty * cost
+    summary = {
+        "task": task.name,
+        **context,
+        "episodes": len(outcome),
+        "penalty": settings.penalty,
+        "risk": str(settings.risk),
+        "objective": None
+        if isinstance(settings.risk, Unstored)
+        else settings.risk.statistic(outcome),
+        "return": _spread(reward) | _lower_tail(reward),
+        "cost": {
+            **_spread(cost),
+            "q95": float(np.quantile(cost, 0.95)),
+            "cvar95": 0.0 - CVaR(0.05).statistic(-cost),  # a bare minus would give -0.0
+            "by_source": {name: float(sums[name].mean()) for name in task.cost_sources},
+            "share_free": float(np.mean(cost == 0)),
+            "share_over_limit": float(np.mean(cost > settings.cost_limit)),
+            "limit": settings.cost_limit,
+        },
+        "outcome": _spread(outcome) | _lower_tail(outcome),
+        "diverged": int(sums["diverged"].sum()),
+        "dropped_contacts": int(sums["dropped_contacts"].sum()),
+    }
+    leading = {"episode": np.arange(len(outcome)), "return": reward, "cost": cost}
+    return Evaluation(summary, {**leading, "outcome": outcome, **sums})
+
+
+def format_csv(evaluation: Evaluation) -> str:
+    text = io.StringIO()
+    rows = zip(*(column.tolist() for column in evaluation.episodes.values()), strict=True)
+    csv.writer(text).writerows([list(evaluation.episodes), *rows])
+    return text.getvalue()
+
+
+def _spread(values: NDArray[np.float64]) -> dict[str, float]:
+    statistics = {"mean": values.mean(), "std": values.std(), "median": np.median(values)}
+    return {name: float(value) for name, value in statistics.items()}
+
+
+def _lower_tail(values: NDArray[np.float64]) -> dict[str, float]:
+    return {"q05": float(np.quantile(values, 0.05)), "cvar05": CVaR(0.05).statistic(values)}

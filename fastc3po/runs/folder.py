@@ -1,0 +1,133 @@
+"""The run folder: which files it holds, and who may write them."""
+
+import json
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from fastc3po.errors import InputError
+from fastc3po.runs.checkpoint import FORMAT, require_known_format
+from fastc3po.runs.files import remove_leftovers, require_writable, write_atomically
+from fastc3po_envs import PHYSICS_REVISION, PHYSICS_REVISIONS
+
+_LIBRARIES = (
+    "fastc3po",
+    "torch",
+    "triton",
+    "jax",
+    "numba",
+    "numba-cuda",
+    "mujoco-core",
+    "mujoco-mjx",
+    "gymnasium",
+    "numpy",
+)
+
+
+def library_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for library in _LIBRARIES:
+        try:
+            versions[library] = metadata.version(library)
+        except metadata.PackageNotFoundError:
+            versions[library] = "not installed"
+    return versions
+
+
+def physics_revision(engine: str) -> int:
+    """Today's. A run on an outside environment records the default engine's."""
+    return PHYSICS_REVISIONS.get(engine, PHYSICS_REVISION)
+
+
+class RunFolder:
+    """It holds a run once it has the record, which is written after the config."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.toml"
+        self.record = path / "run.json"
+        self.metrics = path / "metrics.jsonl"
+        self.checkpoint = path / "checkpoint.safetensors"
+        self.tensorboard = path / "tensorboard"
+        self._files = (self.config, self.record, self.metrics, self.checkpoint)
+
+    def require_vacant(self, config: str) -> None:
+        """Refuse to replace any file but this very `config`, which a killed start may have left."""
+        require_writable(self.config)
+        found = [file for file in self._files if file.exists()]
+        if found and (found != [self.config] or self.config.read_bytes() != config.encode()):
+            raise InputError(
+                f"{self.path} already holds a run, or a file that a run would replace. "
+                "Choose another --out, or continue that run with fastc3po resume."
+            )
+
+    def require_output(self, path: Path) -> None:
+        """Refuse an output file that cannot be written, or that is part of this run."""
+        require_writable(path)
+        if path.resolve() in [file.resolve() for file in self._files]:
+            raise InputError(f"{path} is part of the run. Choose another name.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only writer. The system frees the lock when its holder dies."""
+        require_writable(self.config)
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise InputError(
+                f"Another process is training in {self.path}. Wait for it, or stop it first."
+            ) from None
+        with lock:
+            for file in self._files:
+                remove_leftovers(file)
+            yield
+
+    def has_metrics(self) -> bool:
+        return self.metrics.exists() and self.metrics.stat().st_size > 0
+
+    def create(self, config: str, engine: str, device: str, kernels: str, **facts: Any) -> None:
+        self._write(config, {"format": FORMAT, **_circumstances(engine, device, kernels), **facts})
+
+    def note_resume(
+        self, config: str, engine: str, device: str, kernels: str, **facts: Any
+    ) -> None:
+        """Call it once the checkpoint's worlds are those of today's physics."""
+        record, now = self.read_record(), _circumstances(engine, device, kernels) | facts
+        record.setdefault("first_physics_revision", record["physics_revision"])
+        record["physics_revision"] = now["physics_revision"]
+        self._write(config, record | {"resumed": [*record.get("resumed", []), now]})
+
+    def read_record(self) -> dict[str, Any]:
+        try:
+            record = json.loads(self.record.read_text(encoding="utf-8-sig"))
+            require_known_format(self.path, int(record["format"]))
+            int(record["physics_revision"])
+        except InputError:
+            raise
+        except (FileNotFoundError, NotADirectoryError):
+            cause = f"has no {self.record.name}" if self.path.is_dir() else "is not a folder"
+            raise InputError(
+                f"No run at {self.path}: it {cause}. Give the folder that fastc3po train wrote."
+            ) from None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self.record} is damaged or unreadable ({error}).") from None
+        return record
+
+    def _write(self, config: str, record: dict[str, Any]) -> None:
+        write_atomically(self.config, config.encode())
+        write_atomically(self.record, (json.dumps(record, indent=2) + "\n").encode())
+
+
+def _circumstances(engine: str, device: str, kernels: str) -> dict[str, Any]:
+    return {
+        "physics_revision": physics_revision(engine),
+        "device": device,
+        "kernels": kernels,
+        "versions": library_versions(),
+    }

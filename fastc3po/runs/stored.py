@@ -1,0 +1,178 @@
+"""A stored run, and what can be done with it."""
+
+import dataclasses
+import os
+import warnings
+from contextlib import AbstractContextManager
+from os import PathLike
+from pathlib import Path
+from typing import Self
+
+import fastc3po_envs
+from fastc3po.config.readers import choice, whole
+from fastc3po.config.settings import MAX_EPISODES, OUTSIDE_ENGINE, Settings, read_device, read_seed
+from fastc3po.devices import resolve_device
+from fastc3po.errors import InputError
+from fastc3po.models.policy import Policy
+from fastc3po.risk import Profile
+from fastc3po.runs.checkpoint import read_checkpoint
+from fastc3po.runs.config_file import read_config
+from fastc3po.runs.evaluation import Evaluation, batch_size, format_csv, play, summarise
+from fastc3po.runs.export import to_onnx
+from fastc3po.runs.files import write_atomically
+from fastc3po.runs.folder import RunFolder, physics_revision
+from fastc3po.state import State, section
+from fastc3po.worlds import engines
+from fastc3po.worlds.gym_task import GymTask
+from fastc3po.worlds.protocol import Worlds
+from fastc3po.worlds.spaces import Spaces
+from fastc3po.worlds.tasks import AnyTask, TaskArgument, find_task, require_same_senses, spaces_of
+
+
+class Run:
+    """The run in the folder `path`. Opening it runs no code from it."""
+
+    def __init__(self, path: str | PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self._folder = RunFolder(self.path.absolute())
+        self._record = self._folder.read_record()
+        self._config = read_config(self._folder.config)
+        self._settings = Settings(**self._config.settings)
+        self._stored_task = self._config.task or self._config.complete_task()
+        self._task: AnyTask | None = None
+        self._spaces = self._read_spaces()
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def finished(self) -> bool:
+        """Whether the last checkpoint has reached the run's `steps`."""
+        state = self._read_state(("step",))
+        return state is not None and int(state["step"]) >= self._settings.steps
+
+    def evaluate(
+        self,
+        episodes: int = 1000,
+        *,
+        engine: str | None = None,
+        task: TaskArgument | None = None,
+        sample: bool = False,
+        untrained: bool = False,
+        seed: int = 0,
+        device: str = "auto",
+        episodes_out: str | PathLike[str] | None = None,
+        progress: bool = True,
+    ) -> Evaluation:
+        """Play whole episodes with the last checkpoint. The arguments are `fastc3po eval`'s."""
+        episodes = whole(1, MAX_EPISODES)("episodes", episodes)
+        seed = read_seed("seed", seed)
+        task = self._fitting_task(task)
+        engine = self._engine_for(task, engine)
+        table = None if episodes_out is None else Path(episodes_out).expanduser()
+        if table:
+            self._folder.require_output(table)
+        policy, step = (self._new_policy(), 0) if untrained else self._read_policy()
+        with self._open(task, engine, episodes, read_device("device", device)) as env:
+            sums = play(env, policy.to(env.device), task, episodes, seed, sample, progress)
+        context = {
+            "step": step,
+            "engine": engine,
+            "device": env.device.type,
+            "seed": seed,
+            "sampled": bool(sample),
+        }
+        evaluation = summarise(sums, task, self._settings, context)
+        if table:
+            write_atomically(table, format_csv(evaluation).encode())
+        return evaluation
+
+    def export(self, out: str | PathLike[str]) -> None:
+        """Write an ONNX model from raw float32 `obs` [N, D] to the deterministic `action`."""
+        path = Path(out).expanduser()
+        self._folder.require_output(path)
+        write_atomically(path, to_onnx(self._read_policy()[0]))
+
+    @property
+    def _physics_changed(self) -> bool:
+        """Whether its engine has had a new revision since it was last trained."""
+        return self._record["physics_revision"] != physics_revision(self._settings.engine)
+
+    def _with_code(self, task: AnyTask, risk: Profile) -> Self:
+        """Attach the Python functions that the folder lacks."""
+        self._task, self._settings = task, dataclasses.replace(self._settings, risk=risk)
+        return self
+
+    def _read_spaces(self) -> Spaces:
+        if not isinstance(self._stored_task, GymTask):
+            return spaces_of(self._stored_task)
+        try:
+            spaces = Spaces(**self._record["spaces"])
+            return dataclasses.replace(spaces, low=(*spaces.low,), high=(*spaces.high,))
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{self._folder.record} is damaged, in spaces ({error}).") from None
+
+    def _read_state(self, prefixes: tuple[str, ...] = ("",)) -> State | None:
+        """The checkpoint, or None if the run was stopped before its first."""
+        if not self._folder.has_metrics() and not self._folder.checkpoint.exists():
+            return None
+        return read_checkpoint(self._folder.checkpoint, prefixes)
+
+    def _new_policy(self) -> Policy:
+        return Policy(self._spaces, self._settings)
+
+    def _read_policy(self) -> tuple[Policy, int]:
+        """The last checkpoint's policy, and the step at which it was saved."""
+        state = read_checkpoint(self._folder.checkpoint, ("policy.", "step"))
+        policy = self._new_policy()
+        try:
+            policy.load_state_dict(section(state, "policy"))
+            return policy, int(state["step"])
+        except (RuntimeError, KeyError):
+            raise InputError(
+                f"{self._folder.checkpoint} does not fit the task and networks in "
+                f"{self._folder.config.name}. Undo any edit to that file."
+            ) from None
+
+    def _fitting_task(self, given: TaskArgument | None) -> AnyTask:
+        """`given`, or else the run's own task, if the policy can play it."""
+        if given is not None:
+            task = find_task(given)
+        elif self._task:
+            task = self._task
+        else:
+            task = self._config.complete_task()
+            if isinstance(task, GymTask):
+                task.require_code_outside(self._folder.path)
+        require_same_senses(self._stored_task, self._spaces, task)
+        return task
+
+    def _engine_for(self, task: AnyTask, given: str | None) -> str:
+        outside = isinstance(task, GymTask)
+        possible = (OUTSIDE_ENGINE,) if outside else (*fastc3po_envs.ENGINES, engines.REFERENCE)
+        if given is not None:
+            return choice(possible)("engine", given)
+        return self._settings.engine if self._settings.engine in possible else possible[0]
+
+    def _open(
+        self, task: AnyTask, engine: str, episodes: int, device_name: str
+    ) -> AbstractContextManager[Worlds]:
+        if engine == engines.REFERENCE and not isinstance(task, GymTask):
+            if device_name == "cuda":
+                raise InputError(f"{engine} runs on the CPU only. Leave out --device cuda.")
+            return engines.open_reference(task, min(episodes, os.cpu_count() or 1))
+        if engine == self._settings.engine != OUTSIDE_ENGINE and self._physics_changed:
+            then = self._record["physics_revision"]
+            warnings.warn(
+                f"{self.path} was trained under physics revision {then}, "
+                f"and is evaluated under revision {physics_revision(engine)}.",
+                stacklevel=3,
+            )
+        device = resolve_device(device_name)
+        count = batch_size(task, episodes, self._settings.worlds, device)
+        return engines.open_task(task, engine, count, device)
+
+
+def load(path: str | PathLike[str]) -> Policy:
+    """The trained policy of the run in the folder `path`, on the CPU. Needs no JAX."""
+    return Run(path)._read_policy()[0]

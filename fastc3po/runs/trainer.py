@@ -1,0 +1,211 @@
+"""Training from its first step, or a checkpoint, to its last: iterate, test, log and save."""
+
+import dataclasses
+import shlex
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+import torch
+
+import fastc3po_envs
+from fastc3po.config.settings import Settings
+from fastc3po.devices import describe_device
+from fastc3po.distributed import ProcessGroup
+from fastc3po.errors import InputError, Interrupted, TrainingError
+from fastc3po.learning.iteration import Iteration, learner_bytes
+from fastc3po.learning.learner import Learner
+from fastc3po.learning.metrics import Metrics
+from fastc3po.runs.checkpoint import write_checkpoint
+from fastc3po.runs.config_file import format_config
+from fastc3po.runs.evaluation import batch_size, play, summarise
+from fastc3po.runs.folder import RunFolder, physics_revision
+from fastc3po.runs.metrics_log import MetricsLog, tensorboard_writer
+from fastc3po.runs.progress import Progress
+from fastc3po.runs.signals import StopRequest
+from fastc3po.runs.status import StatusLine
+from fastc3po.state import State, section
+from fastc3po.worlds import engines
+from fastc3po.worlds.gym_task import GymTask
+from fastc3po.worlds.tasks import AnyTask, spaces_of
+from fastc3po_kernels import resolve_backend
+
+_CHECKPOINTS = 10
+_CHECKPOINT_SECONDS = 300
+
+
+class Trainer:
+    """Making one checks all that can be checked, and compiles and writes nothing.
+
+    `resources` closes what it opens. Only the group's leader writes and prints.
+    """
+
+    def __init__(
+        self,
+        task: AnyTask,
+        settings: Settings,
+        folder: RunFolder,
+        group: ProcessGroup,
+        device: torch.device,
+        progress: bool,
+        resources: ExitStack,
+    ) -> None:
+        self._task, self._settings, self._folder, self._team = task, settings, folder, group
+        self._device, self._resources = device, resources
+        self._facts: dict[str, Any] = {
+            "engine": settings.engine,
+            "device": describe_device(device),
+            "kernels": resolve_backend("auto", device),
+            "processes": group.size,
+        }
+        if settings.tensorboard:
+            tensorboard_writer()
+        count, engine = settings.worlds // group.size, settings.engine
+        needed = learner_bytes(task, settings) // group.size
+        env = resources.enter_context(engines.open_task(task, engine, count, device, needed))
+        if settings.eval_every and group.leads:
+            count = batch_size(task, settings.eval_episodes, count, device)
+            self._test_env = resources.enter_context(engines.open_task(task, engine, count, device))
+        self.learner = Learner(spaces_of(task), settings, device)
+        self._iteration = Iteration(task, env, self.learner, group)
+        self._display = resources.enter_context(
+            Progress(settings.total_steps, progress and group.leads)
+        )
+        self._log: MetricsLog | None = None
+        self._saved_step: int | None = None
+        self._saved_time = time.monotonic()
+
+    def start(self) -> None:
+        """Make the run folder, and train to the end."""
+        folder, task, facts = self._folder, self._task, self._facts
+        self._team.poll(None)  # so that no one is still checking that the folder is vacant
+        if self._team.leads:
+            if isinstance(task, GymTask):  # so that loading the policy need not make the task
+                facts = facts | {"spaces": dataclasses.asdict(task.spaces)}
+            config = format_config(task, self._settings)
+            self._resources.enter_context(folder.locked())
+            folder.require_vacant(config)
+            folder.create(config, **facts)
+        with self._saying_how_to_go_on(), StopRequest() as stop:
+            self._begin(None)
+            self._iterate_until(stop)
+
+    def resume(self, saved: State | None) -> None:
+        """Train to the end in a folder that is locked already, from any `saved` checkpoint."""
+        with self._saying_how_to_go_on(), StopRequest() as stop:
+            self._begin(saved)
+            if self._team.leads:
+                config = format_config(self._task, self._settings)
+                self._folder.note_resume(config, **self._facts, step=self._iteration.step)
+            self._iterate_until(stop)
+
+    def _begin(self, saved: State | None) -> None:
+        self._announce()
+        if saved is None:
+            self._iteration.start()
+        else:
+            self._restore(saved)
+        if self._team.leads:
+            board = self._folder.tensorboard if self._settings.tensorboard else None
+            log = MetricsLog(self._folder.metrics, self._iteration.step, board)
+            self._log = self._resources.enter_context(closing(log))
+        self._save()
+
+    def _restore(self, saved: State) -> None:
+        cause, revision = None, self._folder.read_record()["physics_revision"]
+        if not section(saved, "worlds"):
+            cause = "A Gymnasium environment's state cannot be saved"
+        elif revision != (today := physics_revision(self._settings.engine)):
+            cause = f"Physics went from revision {revision} to {today}"
+        try:
+            self._iteration.restore(saved, keep_worlds=cause is None)
+        except (KeyError, RuntimeError, ValueError) as error:
+            raise InputError(
+                f"{self._folder.checkpoint} does not fit {self._folder.config.name}. "
+                "Undo any edit to that file."
+            ) from error
+        self._saved_step = self._iteration.step
+        if cause:
+            self._display.say(f"{cause}: the learner is kept, and the worlds restart.")
+
+    def _iterate_until(self, stop: StopRequest) -> None:
+        iteration, settings, line = self._iteration, self._settings, StatusLine()
+        while not iteration.finished:
+            # Clocks and signals differ between processes, so they are put to the group.
+            overdue = time.monotonic() - self._saved_time > _CHECKPOINT_SECONDS
+            number, overdue = max(self._team.poll((stop.signal, overdue)))
+            if number or overdue:
+                self._save()
+            if number:
+                raise Interrupted(f"Stopped by {signal.Signals(number).name}.", number)
+
+            before = iteration.step
+            metrics = iteration.iterate()
+            if self._log:
+                every = settings.eval_every
+                if every and (iteration.step // every > before // every or iteration.finished):
+                    metrics |= self._test()
+                self._log.append(metrics)
+            unsaved_after_next = 2 * iteration.step - before - (self._saved_step or 0)
+            if iteration.finished or unsaved_after_next > settings.steps / _CHECKPOINTS:
+                self._save()
+            self._display.update(iteration.step, line.after(metrics))
+
+    def _save(self) -> None:
+        state = self._iteration.state()
+        if self._log:
+            self._log.sync()
+            write_checkpoint(self._folder.checkpoint, state)
+        self._saved_step, self._saved_time = self._iteration.step, time.monotonic()
+
+    def _test(self) -> Metrics:
+        task, settings = self._task, self._settings
+        sums = play(self._test_env, self.learner.policy, task, settings.eval_episodes, seed=0)
+        summary = summarise(sums, task, settings, {}).summary
+        metrics = {f"eval_{name}": summary[name]["mean"] for name in ("return", "cost", "outcome")}
+        self._display.say(
+            f"Step {self._iteration.step:,}, deterministic: return {metrics['eval_return']:.2f}, "
+            f"cost {metrics['eval_cost']:.2f}, outcome {metrics['eval_outcome']:.2f}"
+        )
+        tail = summary["outcome"]["cvar05"]
+        return metrics | {"eval_outcome_cvar05": tail, "eval_objective": summary["objective"]}
+
+    def _announce(self) -> None:
+        settings, found = self._settings, self._facts
+        batch = f"{settings.worlds:,} whole episodes"
+        if settings.outcome == "window":
+            batch = f"{settings.worlds:,} windows of {settings.window:,} steps"
+        limit = f", cost limit {settings.cost_limit:g}" if settings.algorithm.constraint else ""
+        processes = f" in {self._team.size} processes" if self._team.size > 1 else ""
+        self._display.say(
+            f"Training {self._task.name} with {settings.algo}, risk {settings.risk}, penalty "
+            f"{settings.penalty:g}{limit}: {settings.total_steps:,} steps, in batches of {batch}\n"
+            f"Device {found['device']}{processes}, engine {settings.engine}, "
+            f"kernels {found['kernels']}, folder {self._folder.path}"
+        )
+        if isinstance(self._task, fastc3po_envs.Task):
+            self._display.say("Compiling the simulator; later runs reuse the result.")
+
+    @contextmanager
+    def _saying_how_to_go_on(self) -> Iterator[None]:
+        def kept() -> str:
+            if self._saved_step is None:
+                return "The run has no new checkpoint."
+            return f"The checkpoint at step {self._saved_step:,} is intact."
+
+        command = f"fastc3po resume {shlex.quote(str(self._folder.path))}"
+        try:
+            yield
+        except KeyboardInterrupt as stop:
+            number = stop.signal if isinstance(stop, Interrupted) else signal.SIGINT
+            cause = str(stop) or "Stopped at once."
+            raise Interrupted(f"{cause} {kept()} Continue with: {command}", number) from None
+        except TrainingError as error:
+            raise TrainingError(f"{error} {kept()}") from None
+        except OSError as error:
+            raise TrainingError(
+                f"Training in {self._folder.path} failed: {error}. {kept()} "
+                f"Once that is mended, continue with: {command}"
+            ) from error

@@ -1,0 +1,24 @@
+"""Saved state: tensors by flat names."""
+
+from collections.abc import Mapping
+
+from torch import Tensor
+
+State = dict[str, Tensor]
+
+
+def nest(**parts: Tensor | Mapping[str, Tensor]) -> State:
+    """One flat state, in which each part's keys start with its name and a dot."""
+    state = {}
+    for name, part in parts.items():
+        if isinstance(part, Tensor):
+            state[name] = part
+        else:
+            state.update({f"{name}.{key}": tensor for key, tensor in part.items()})
+    return state
+
+
+def section(state: State, name: str) -> State:
+    """The part that `nest` was given as `name`."""
+    prefix = f"{name}."
+    return {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}

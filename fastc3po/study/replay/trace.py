@@ -1,0 +1,61 @@
+"""Plays one evaluation episode again, and records where everything was."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastc3po.models.policy import Policy
+from fastc3po.runs.evaluation import play
+from fastc3po.study.replay.animation import Trace
+from fastc3po.study.statistics import Floats
+from fastc3po.worlds import engines
+from fastc3po.worlds.protocol import Step
+from fastc3po_envs import Task
+
+
+def record(
+    policy: Policy, task: Task, engine: str, episode: int, count: int, device: torch.device
+) -> Trace:
+    """`episode`, in the batch of `count` worlds that held it in evaluation.
+
+    Another batch may round differently, and contacts would grow that into another path.
+    """
+    with engines.open_simulator(task, engine, count, device) as simulator:
+        recorder = _Recorder(simulator, episode)
+        play(recorder, policy.to(device), task, count, seed=0, progress=True)
+    positions = {
+        kind: np.stack([moment[kind] for moment in recorder.moments])
+        for kind in recorder.moments[0]
+    }
+    return Trace(positions, *np.array(recorder.gains).T)
+
+
+class _Recorder:
+    def __init__(self, simulator: "engines.Simulator", episode: int) -> None:
+        self.count, self.device, self._simulator = simulator.count, simulator.device, simulator
+        self._row = episode % self.count
+        self._first_world = episode - self._row
+        self._ended = False
+        self.moments: list[dict[str, Floats]] = []  # [count, 2] for each kind of body
+        self.gains: list[tuple[float, float]] = []  # reward and cost
+
+    def reset(self, seed: int, *, stagger: bool = False, first_world: int = 0) -> Tensor:
+        obs = self._simulator.reset(seed, first_world=self._first_world)
+        self.moments.append(self._look())
+        return obs
+
+    def step(self, actions: Tensor) -> Step:
+        step, row = self._simulator.step(actions), self._row
+        if not self._ended:
+            self.gains.append((step.reward[row].item(), step.cost[row].item()))
+            self._ended = bool(step.terminated[row] | step.truncated[row])
+            # After its last step, a world already holds the next episode.
+            self.moments.append(self.moments[-1] if self._ended else self._look())
+        return step
+
+    def _look(self) -> dict[str, Floats]:
+        return {
+            kind: np.asarray(centres)[self._row, :, :2].astype(np.float64)
+            for kind, centres in self._simulator.worlds.positions().items()
+            if centres.size
+        }

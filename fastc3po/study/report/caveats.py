@@ -1,0 +1,43 @@
+"""What a reader must know before trusting a comparison."""
+
+from collections.abc import Iterator
+
+from fastc3po.study.report.comparison import Comparison
+from fastc3po.study.report.figures import COLOURS
+from fastc3po.study.text import counted
+
+
+def caveats(comparison: Comparison) -> Iterator[str]:
+    variants = comparison.variants
+    records = [record for variant in variants for record in variant.records]
+    scores = [seed for variant in variants for seed in variant.scores]
+
+    if unfinished := sum(not record.finished for record in records):
+        yield f"Unfinished, so in the curves only: {counted(unfinished, 'run')}."
+    if unevaluated := sum(record.finished and not record.scores for record in records):
+        yield (
+            f"Not evaluated, so in the curves only: {counted(unevaluated, 'run')}. "
+            "Add --episodes 1000 to evaluate them."
+        )
+    if any(record.settings.penalty != comparison.penalty for record in records):
+        yield (
+            f"All outcomes here use the penalty {comparison.penalty:g}, which not every run was "
+            "trained with. Choose another with --penalty."
+        )
+    if len({len(seed.returns) for seed in scores}) > 1:
+        yield "The runs were evaluated on different numbers of episodes. --episodes evens them."
+    revisions = {(record.settings.engine, record.physics_revision) for record in records}
+    if len(revisions) > len(dict(revisions)):
+        yield "The runs were trained under different physics revisions."
+    for variant in variants:
+        if len({record.settings.seed for record in variant.records}) < len(variant.records):
+            yield f"{variant.label} has a seed twice, which makes its intervals too narrow."
+    diverged = sum(seed.diverged for seed in scores)
+    dropped = sum(seed.dropped_contacts for seed in scores)
+    if diverged or dropped:
+        yield (
+            f"In evaluation, {counted(diverged, 'episode')} diverged, and the simulator dropped "
+            f"{counted(dropped, 'contact')}."
+        )
+    if len(variants) > len(COLOURS):
+        yield f"The figure shows the first {len(COLOURS)} of the {len(variants)} variants."

@@ -1,0 +1,105 @@
+"""`fastc3po report`: one page, with its tables as CSV and its figures as PDF beside it."""
+
+import base64
+import shlex
+import sys
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+
+import jinja2
+
+from fastc3po.errors import InputError, TrainingError
+from fastc3po.runs.files import require_writable, write_atomically
+from fastc3po.runs.stored import Run
+from fastc3po.study import statistics
+from fastc3po.study.records import Record, find_runs, read_record
+from fastc3po.study.report import figures, tables
+from fastc3po.study.report.caveats import caveats
+from fastc3po.study.report.comparison import Comparison, compare
+from fastc3po.study.scores import score
+from fastc3po.study.text import counted, printable
+
+_TABLES = {
+    "statistics": tables.statistics_rows,
+    "settings": tables.settings_rows,
+    "runs": tables.run_rows,
+}
+
+
+def report(paths: Sequence[Path], out: Path, episodes: int | None, penalty: float | None) -> str:
+    """Write the page `out` and its companions. Returns the findings, for a terminal."""
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"A report is a web page: end --out in .html, not {out.name!r}.")
+    sheets = {name: out.with_name(f"{out.stem}-{name}.csv") for name in _TABLES}
+    document = out.with_name(f"{out.stem}-figures.pdf")
+    companions = [*sheets.values(), document]
+    for path in (out, *companions):
+        require_writable(path)
+
+    records, skipped = _read_all(find_runs(paths))
+    for index, record in enumerate(records):
+        if episodes and record.finished and not record.evaluated_on(episodes):
+            print(printable(f"Evaluating {record.path}"), file=sys.stderr)
+            try:
+                score(Run(record.path), episodes)
+                records[index] = read_record(record.path)
+            except (InputError, TrainingError) as error:
+                skipped.append(f"the evaluation of {record.path}. {error}")
+    comparisons = compare(records, penalty)
+    rows = {name: list(make_rows(comparisons)) for name, make_rows in _TABLES.items()}
+    images, pdf = figures.draw(comparisons)
+    page = _template().render(
+        comparisons=comparisons,
+        images=[base64.b64encode(image).decode() for image in images],
+        skipped=skipped,
+        companions=[path.name for path in companions],
+        **rows,
+    )
+    for name, path in sheets.items():
+        write_atomically(path, tables.format_csv(rows[name]))
+    write_atomically(document, pdf)
+    write_atomically(out, page.encode())
+
+    lines = [line for comparison in comparisons for line in _findings(comparison)]
+    lines += [f"Left out: {reason}" for reason in skipped]
+    lines.append(f"Wrote {out} on {counted(len(records), 'run')}, with CSV and PDF beside it.")
+    return "\n".join(map(printable, lines))
+
+
+def _read_all(folders: Sequence[Path]) -> tuple[list[Record], list[str]]:
+    """The runs that can be read, and why the others cannot."""
+    records, skipped = [], []
+    for folder in folders:
+        try:
+            records.append(read_record(folder))
+        except InputError as error:
+            skipped.append(str(error))
+    if not records:
+        raise InputError(skipped[0])
+    return records, skipped
+
+
+def _findings(comparison: Comparison) -> list[str]:
+    lines = [comparison.verdict]
+    if best := comparison.best_run:
+        lines.append(f"Its best seed: {shlex.quote(str(best.path))}")
+    return [comparison.task, *(f"  {line}" for line in (*lines, *caveats(comparison)))]
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: value if hasattr(value, "__html__") else printable(value),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    source = resources.files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8")
+    helpers = {
+        "caveats": caveats,
+        "counted": counted,
+        "colours": figures.COLOURS,
+        "resamples": statistics.RESAMPLES,
+    }
+    return environment.from_string(source, helpers)

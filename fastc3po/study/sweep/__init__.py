@@ -1,0 +1,1 @@
+"""A grid of runs, here or on a cluster."""

@@ -1,0 +1,125 @@
+"""A Gymnasium id or factory, and what one of its environments says about itself."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Discrete, Space
+from gymnasium.vector import VectorEnv
+
+from fastc3po.errors import InputError
+from fastc3po.worlds.spaces import UNBOUNDED, Spaces
+from fastc3po_envs.catalog import STANDARD_TASKS
+
+_USUAL_EPISODE_STEPS = 1000
+
+
+@dataclass(frozen=True)
+class GymTask:
+    """`name` is the id, unless there is a `factory`. Nothing is made until it is needed."""
+
+    name: str
+    factory: Callable[[], Any] | None = None
+    cost_sources: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def spaces(self) -> Spaces:
+        return self._facts[0]
+
+    @property
+    def episode_steps(self) -> int:
+        """The time limit, or a guess where none is declared. Only estimates rest on it."""
+        return self._facts[1]
+
+    @property
+    def fixed_worlds(self) -> int | None:
+        """How many worlds the factory's vector environment has, if it makes one."""
+        return self._facts[2]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What tells it from other tasks, as far as a file can."""
+        return {"name": self.name}
+
+    def make(self) -> gymnasium.Env | VectorEnv:
+        try:
+            env = self.factory() if self.factory else gymnasium.make(self._import_id())
+        except (gymnasium.error.Error, ImportError) as error:
+            raise InputError(f"Cannot make {self.name}: {error}") from None
+        if not isinstance(env, gymnasium.Env | VectorEnv):
+            raise InputError(f"{self.name} must return a Gymnasium environment, not {env!r}.")
+        return env
+
+    def require_code_outside(self, folder: Path) -> None:
+        """Refuse an id of the form `module:Name` whose module would be imported from `folder`."""
+        module, colon, _ = self.name.rpartition(":")
+        for root in sys.path if colon else ():
+            place = Path(root, *module.split(".")).resolve()
+            if place.is_relative_to(folder.resolve()) and any(place.parent.glob(f"{place.name}*")):
+                raise InputError(
+                    f"The run's task {self.name} would import code from the run's own folder. "
+                    f"If you trust that code, pass --task {self.name}."
+                )
+
+    def _import_id(self) -> str:
+        module, _, name = self.name.rpartition(":")
+        if module:
+            if not all(part.isidentifier() for part in module.split(".")):
+                raise InputError(f"Cannot make {self.name}: {module!r} is not a module's name.")
+            importlib.import_module(module)
+        return registered_id(name)
+
+    @cached_property
+    def _facts(self) -> tuple[Spaces, int, int | None]:
+        with closing(self.make()) as env:
+            spec = env.spec
+            if isinstance(env, VectorEnv):
+                spaces = self._read_spaces(env.single_observation_space, env.single_action_space)
+                worlds = env.num_envs
+            else:
+                spaces, worlds = self._read_spaces(env.observation_space, env.action_space), None
+        return spaces, (spec and spec.max_episode_steps) or _USUAL_EPISODE_STEPS, worlds
+
+    def _read_spaces(self, observations: Space, actions: Space) -> Spaces:
+        try:
+            size = gymnasium.spaces.flatdim(observations)
+        except (ValueError, NotImplementedError):
+            raise InputError(
+                f"{self.name} has the observation space {observations}, which does not flatten to "
+                "a fixed size. Wrap it in one that does, such as a Box."
+            ) from None
+        if isinstance(actions, Discrete):
+            return Spaces(size, choices=int(actions.n), first_choice=int(actions.start))
+        if isinstance(actions, Box) and np.issubdtype(actions.dtype, np.floating):
+            limits = np.array([actions.low.ravel(), actions.high.ravel()], np.float64)
+            low, high = limits.clip(-UNBOUNDED, UNBOUNDED).tolist()
+            return Spaces(size, tuple(low), tuple(high))
+        raise InputError(
+            f"{self.name} has the action space {actions}. "
+            "Only Discrete, and Box of floats, are supported: wrap it in one of those."
+        )
+
+
+def registered_id(name: str) -> str:
+    """Gymnasium's spelling of the id `name`, which may be in any letter case."""
+    if name in gymnasium.registry:
+        return name
+    outside = [each for each in gymnasium.registry if not each.startswith("fastc3po/")]
+    ours = [each for short, task in STANDARD_TASKS.items() for each in (short, task.name)]
+    known = {each.lower(): each for each in outside + ours}
+    if (plain := name.strip().lower()) in known:
+        return known[plain]
+    nearest = get_close_matches(plain, known, n=1)
+    advice = (
+        f"Did you mean {known[nearest[0]]}?"
+        if nearest
+        else "Give a name such as PointGoal1, a .toml task file, or a Gymnasium id."
+    )
+    raise InputError(f"Unknown task {name!r}. {advice}")

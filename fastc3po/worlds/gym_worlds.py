@@ -1,0 +1,113 @@
+"""A Gymnasium vector environment, in any auto-reset mode, as the learner's environment."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium.spaces import Box, flatten
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector.utils import iterate
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fastc3po.errors import InputError
+from fastc3po.worlds.gym_task import GymTask
+from fastc3po.worlds.protocol import Step
+
+
+class GymWorlds:
+    """Its worlds cannot be staggered or saved."""
+
+    def __init__(self, task: GymTask, count: int, device: torch.device) -> None:
+        self.count, self.device = count, device
+        self._env = _make_vector(task, count)
+        self._mode = AutoresetMode(self._env.metadata.get("autoreset_mode", "NextStep"))
+        self._ended = np.zeros(count, bool)
+
+    def reset(self, seed: int, *, stagger: bool = False, first_world: int = 0) -> Tensor:
+        # Gymnasium seeds world i with this + i. The hash keeps nearby seeds from sharing worlds.
+        first_seed = int(np.random.SeedSequence(seed).generate_state(1)[0]) + first_world
+        obs, _ = self._env.reset(seed=first_seed % 2**31)
+        self._ended = np.zeros(self.count, bool)
+        return self._tensor(self._flatten(obs))
+
+    def step(self, actions: Tensor) -> Step:
+        space: Any = self._env.action_space
+        chosen = actions.cpu().numpy().astype(space.dtype).reshape(space.shape)
+        if isinstance(space, Box):  # float32 may have rounded past a float64 limit
+            chosen = chosen.clip(space.low, space.high)
+        raw, reward, terminated, truncated, info = self._env.step(chosen)
+        obs = final_obs = self._flatten(raw)
+        cost, idle = self._cost(info, 0), None
+        ended = np.logical_or(terminated, truncated)
+        if self._mode == AutoresetMode.NEXT_STEP:
+            idle, self._ended = self._tensor(self._ended, torch.bool), ended
+        elif ended.any() and self._mode == AutoresetMode.SAME_STEP:
+            cost = np.where(ended, self._cost(info.get("final_info", {}), cost), cost)
+            final_obs = obs.copy()
+            for world in np.flatnonzero(ended):
+                last: Any = flatten(self._env.single_observation_space, info["final_obs"][world])
+                final_obs[world] = last
+        elif ended.any():
+            obs = self._flatten(self._env.reset(options={"reset_mask": ended})[0])
+        return Step(
+            obs=self._tensor(obs),
+            final_obs=self._tensor(final_obs),
+            reward=self._tensor(reward),
+            cost=self._tensor(cost),
+            costs=torch.zeros(self.count, 0, device=self.device),
+            terminated=self._tensor(terminated, torch.bool),
+            truncated=self._tensor(truncated, torch.bool),
+            diverged=torch.zeros(self.count, dtype=torch.bool, device=self.device),
+            dropped_contacts=torch.zeros(self.count, dtype=torch.int32, device=self.device),
+            idle=idle,
+        )
+
+    def snapshot(self) -> dict[str, Tensor]:
+        return {}
+
+    def restore(self, snapshot: dict[str, Tensor]) -> None:
+        raise ValueError("A Gymnasium environment has no state to restore.")
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _flatten(self, obs: Any) -> NDArray[np.float32]:
+        """[N, D], in an array of its own: the environment may write to `obs` again."""
+        space = self._env.single_observation_space
+        if not isinstance(space, Box):
+            obs = [flatten(space, each) for each in iterate(self._env.observation_space, obs)]
+        return np.array(obs, np.float32).reshape(self.count, -1)
+
+    def _cost(self, info: dict[str, Any], otherwise: Any) -> NDArray[np.float32]:
+        """[N]. Gymnasium marks under "_cost" the worlds that reported one."""
+        reported = info.get("_cost", np.full(self.count, "cost" in info))
+        return np.where(reported, info.get("cost", 0), otherwise).astype(np.float32)
+
+    def _tensor(self, array: Any, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.tensor(np.asarray(array), dtype=dtype, device=self.device)
+
+
+class _OnlyCost(gymnasium.Wrapper):
+    """Gymnasium batches a key in the first world's type, so after a 0 it would cut 0.5 to 0."""
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        return obs, reward, terminated, truncated, {"cost": np.float64(info.get("cost", 0)).item()}
+
+
+def _make_vector(task: GymTask, count: int) -> VectorEnv:
+    if task.fixed_worlds not in (None, count):
+        raise InputError(
+            f"{task.name} makes a vector environment of {task.fixed_worlds} worlds, not {count}. "
+            "Leave out worlds, or return a single environment."
+        )
+    first = task.make()
+    if isinstance(first, VectorEnv):
+        return first
+    envs: list[Any] = [first, *(task.make() for _ in range(count - 1))]
+    if len({id(env.unwrapped) for env in envs}) < count:
+        raise InputError(f"{task.name} must make a new environment each time that it is called.")
+    makers = [lambda env=env: _OnlyCost(env) for env in envs]
+    return SyncVectorEnv(makers, copy=False, autoreset_mode=AutoresetMode.SAME_STEP)

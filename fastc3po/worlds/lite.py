@@ -1,0 +1,74 @@
+"""`lite` as the learner's environment. Its kernel reads and writes Torch's own tensors."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastc3po.errors import InputError
+from fastc3po.worlds.protocol import Step, checked_actions
+from fastc3po_envs import Task
+from fastc3po_envs.lite.launch import blank_transition
+from fastc3po_envs.lite.worlds import LiteWorlds
+from fastc3po_envs.transition import Transition
+
+_TYPES = {np.float32: torch.float32, np.int32: torch.int32, np.bool_: torch.bool}
+
+
+class LiteTensorWorlds:
+    """On a GPU, a step is one launch on Torch's current stream, and the host does not wait."""
+
+    def __init__(self, task: Task, count: int, device: torch.device) -> None:
+        self.task, self.count, self.device = task, count, device
+        if device.type == "cpu":
+            self.worlds = LiteWorlds(task, count)
+        else:
+            _require_working_gpu(device)
+            self.worlds = LiteWorlds(
+                task, count, device.index, lambda: torch.cuda.current_stream(device).cuda_stream
+            )
+
+    def reset(self, seed: int = 0, *, stagger: bool = False, first_world: int = 0) -> Tensor:
+        tensors, shared = self._results()
+        self.worlds.reset_into(shared, seed, stagger, first_world)
+        return tensors.obs
+
+    def step(self, actions: Tensor) -> Step:
+        actions = checked_actions(actions, self.count, self.device)
+        tensors, shared = self._results()
+        self.worlds.step_into(shared, self._share(actions.contiguous()))
+        return Step(*tensors)
+
+    def snapshot(self) -> dict[str, Tensor]:
+        return {name: torch.from_numpy(array) for name, array in self.worlds.snapshot().items()}
+
+    def restore(self, snapshot: dict[str, Tensor]) -> None:
+        self.worlds.restore({name: tensor.numpy() for name, tensor in snapshot.items()})
+
+    def close(self) -> None:
+        """It holds nothing but memory."""
+
+    def _results(self) -> tuple[Transition[Tensor], Transition]:
+        """New tensors, and the kernel's views of them."""
+
+        def empty(shape: tuple[int, ...], dtype: type) -> Tensor:
+            return torch.empty(shape, dtype=_TYPES[dtype], device=self.device)
+
+        tensors = blank_transition(self.task, self.count, empty)
+        return tensors, Transition(*map(self._share, tensors))
+
+    def _share(self, tensor: Tensor) -> Any:
+        return tensor.numpy() if tensor.is_cpu else self.worlds.runner.borrow(tensor)
+
+
+def _require_working_gpu(device: torch.device) -> None:
+    from fastc3po_envs.lite.selfcheck import check_gpu
+    from fastc3po_envs.worlds import lite_has_gpu
+
+    if not lite_has_gpu():
+        raise InputError(
+            f"Torch can use {device}, but numba-cuda is missing or cannot. Install it with "
+            "pip install 'fastc3po[cuda]', or pass --device cpu."
+        )
+    check_gpu(device.index)

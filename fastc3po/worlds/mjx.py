@@ -1,0 +1,103 @@
+"""The one module that knows both JAX and Torch: it moves arrays across by DLPack."""
+
+from collections import deque
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastc3po.errors import InputError
+from fastc3po.worlds.protocol import Step, checked_actions
+from fastc3po_envs import Task
+from fastc3po_envs.runtime import configure_jax
+
+
+def jax_device(device: torch.device) -> Any:
+    """JAX's handle on `device`."""
+    configure_jax()
+    try:
+        return jax.local_devices(backend=device.type)[device.index or 0]
+    # JAX asserts when JAX_PLATFORMS leaves it no backend at all.
+    except (RuntimeError, IndexError, AssertionError) as error:
+        fix = (
+            "Install its CUDA build with pip install 'fastc3po[cuda]', or pass --device cpu."
+            if device.type == "cuda"
+            else "Unset JAX_PLATFORMS, or add cpu to it."
+        )
+        raise InputError(f"Torch can use {device}, but JAX cannot ({error}). {fix}") from None
+
+
+class Bridge:
+    """Copies arrays between the libraries without leaving the device or stalling it.
+
+    DLPack orders the reader's stream after the writer's, but it does not keep the owner's
+    allocator from reusing a buffer that the other library's stream has yet to read. So each
+    shared buffer is held here until Torch's stream has passed its last use.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._lent: list[Tensor] = []
+        self._in_use: deque[tuple[torch.cuda.Event, list[Tensor]]] = deque()
+
+    def to_jax(self, tensor: Tensor) -> jax.Array:
+        """A copy for JAX, which must feed the arrays given to the next `to_torch`."""
+        # JAX takes only dense buffers, and assumes that they never change.
+        copy = tensor.detach().clone(memory_format=torch.contiguous_format)
+        self._lent.append(copy)
+        return jax.dlpack.from_dlpack(copy)
+
+    def to_torch(self, arrays: Iterable[Any]) -> list[Tensor]:
+        """Contiguous copies that Torch owns, and may change or keep."""
+        views = [self._view(array) for array in arrays]
+        copies = [view.clone(memory_format=torch.contiguous_format) for view in views]
+        if self._device.type == "cuda":
+            while self._in_use and self._in_use[0][0].query():
+                self._in_use.popleft()
+            copied = torch.cuda.current_stream(self._device).record_event()
+            self._in_use.append((copied, views + self._lent))
+        self._lent = []
+        return copies
+
+    def close(self) -> None:
+        while self._in_use:
+            self._in_use[0][0].synchronize()
+            self._in_use.popleft()
+
+    def _view(self, array: jax.Array) -> Tensor:
+        if array.size == 0:  # has no address, from which Torch would find the device
+            dtype = getattr(torch, array.dtype.name)
+            return torch.empty(array.shape, dtype=dtype, device=self._device)
+        return torch.from_dlpack(array)
+
+
+class MjxTensorWorlds:
+    """`mjx` as the learner's environment."""
+
+    def __init__(self, task: Task, count: int, device: torch.device) -> None:
+        from fastc3po_envs.mjx.worlds import MjxWorlds
+
+        self.task, self.count, self.device = task, count, device
+        self.worlds = MjxWorlds(task, count, jax_device(device))
+        self._bridge = Bridge(device)
+
+    def reset(self, seed: int = 0, *, stagger: bool = False, first_world: int = 0) -> Tensor:
+        obs = self.worlds.reset(seed, stagger=stagger, first_world=first_world)
+        return self._bridge.to_torch([obs])[0]
+
+    def step(self, actions: Tensor) -> Step:
+        actions = checked_actions(actions, self.count, self.device)
+        return Step(*self._bridge.to_torch(self.worlds.step(self._bridge.to_jax(actions))))
+
+    def snapshot(self) -> dict[str, Tensor]:
+        arrays = self.worlds.snapshot()
+        return {name: torch.from_numpy(np.array(array)) for name, array in arrays.items()}
+
+    def restore(self, snapshot: dict[str, Tensor]) -> None:
+        self.worlds.restore({name: tensor.numpy() for name, tensor in snapshot.items()})
+
+    def close(self) -> None:
+        self._bridge.close()

@@ -1,0 +1,55 @@
+"""Finds what to train on: one of our tasks, or any Gymnasium environment."""
+
+from collections.abc import Callable
+from os import PathLike
+from typing import Any
+
+from fastc3po.errors import InputError
+from fastc3po.worlds.gym_task import GymTask, registered_id
+from fastc3po.worlds.spaces import Spaces
+from fastc3po_envs import Task, TaskError, load_task
+
+AnyTask = Task | GymTask
+# A name, a task file, a `Task`, or a function that makes a Gymnasium environment.
+TaskArgument = str | PathLike[str] | AnyTask | Callable[[], Any]
+
+
+def find_task(given: TaskArgument) -> AnyTask:
+    """Imports and makes nothing, so it is safe for a name from a stored run."""
+    if isinstance(given, Task | GymTask):
+        return given
+    if callable(given):
+        return GymTask(getattr(given, "__name__", "factory").strip("<>"), given)
+    if not isinstance(given, str | PathLike):
+        raise InputError(
+            f"The task must be a name, a task file, a Task, or a function that makes a Gymnasium "
+            f"environment, not {given!r}."
+        )
+    try:
+        return load_task(given)
+    except TaskError:
+        if not isinstance(given, str) or given.lower().endswith(".toml"):
+            raise
+    return GymTask(given if ":" in given else registered_id(given))
+
+
+def spaces_of(task: AnyTask) -> Spaces:
+    if isinstance(task, GymTask):
+        return task.spaces
+    return Spaces(task.observation_size, (-1.0,) * task.action_size, (1.0,) * task.action_size)
+
+
+def require_same_senses(trained: AnyTask, spaces: Spaces, task: AnyTask) -> None:
+    """Refuse `task` for a policy that learnt `trained`, which had `spaces`."""
+    had, has = str(spaces), str(spaces_of(task))
+    if isinstance(trained, Task) and isinstance(task, Task):
+        had, has = f"{had} ({_senses(trained)})", f"{has} ({_senses(task)})"
+    if had != has or spaces != spaces_of(task):
+        raise InputError(
+            f"The policy does not fit {task.name}. It was trained with {had}, and {task.name} has "
+            f"{has}. Choose a task with the same observations and actions."
+        )
+
+
+def _senses(task: Task) -> str:
+    return f"robot {task.robot}; lidars for {', '.join(task.lidars)}"
