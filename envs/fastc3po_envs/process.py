@@ -1,22 +1,35 @@
 """What this process may use: how many threads, and whether JAX."""
 
+import math
 import os
 import sys
+from pathlib import Path
 
 import psutil
 
 from fastc3po_envs.task import TaskError
 
+# The files that hold a container's quota and its period, in each version of control groups.
+_QUOTAS = (
+    [Path("/sys/fs/cgroup/cpu.max")],
+    [Path("/sys/fs/cgroup/cpu/cpu.cfs_quota_us"), Path("/sys/fs/cgroup/cpu/cpu.cfs_period_us")],
+)
+
 _forked_from_jax = False
 
 
 def allowed_threads() -> int:
-    """One for each CPU that the process may run on, and no more than OMP_NUM_THREADS."""
+    """One for each CPU that the process may run on, within its quota and OMP_NUM_THREADS."""
     process = psutil.Process()
     cpus = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip() or str(cpus)
     if not asked.isdecimal() or int(asked) < 1:
         raise TaskError(f"OMP_NUM_THREADS must be a whole number from 1, not {asked!r}.")
+    for files in _QUOTAS:
+        if files[0].exists():
+            quota, period = " ".join(file.read_text() for file in files).split()
+            if quota.isdecimal():  # "max" and -1 stand for none.
+                cpus = min(cpus, math.ceil(int(quota) / int(period)))
     return min(cpus, int(asked))
 
 

@@ -32,7 +32,12 @@ def configure_jax() -> str:
     """
     require_jax()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if cards := os.environ.get("JAX_CUDA_VISIBLE_DEVICES"):  # Some of JAX's releases ignore it.
+        jax.config.update("jax_cuda_visible_devices", cards)
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder()))
+        # It would also hold XLA's tuning, which fails where the folder is read-only or shared.
+        if "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES" not in os.environ:
+            jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
         compilation_cache.reset_cache()  # JAX looks for a cache only at its first compilation
     return jax.config.values["jax_compilation_cache_dir"]

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from fastc3po_envs.layout import ORDER
+from fastc3po_envs.runtime import configure_jax
 from fastc3po_envs.task import Task, TaskError
 
 
@@ -45,6 +46,7 @@ def own_scores(task: Task, events: Events) -> tuple[Array, Array]:
 
 def check_own_functions(task: Task) -> None:
     """Refuse those that JAX cannot run, before anything is compiled."""
+    configure_jax()  # They may start JAX.
 
     def floats(*shape: int) -> Any:
         return jax.ShapeDtypeStruct(shape, jnp.float32)

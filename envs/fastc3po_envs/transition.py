@@ -1,6 +1,11 @@
 """What a batch of worlds reports after a step."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+# Contacts soon grow a difference in rounding, so a few worlds may part by more than the tolerance.
+_TOLERANCE, ENOUGH_ALIKE = 0.02, 0.75
 
 Array = TypeVar("Array")
 
@@ -15,3 +20,14 @@ class Transition(NamedTuple, Generic[Array]):
     truncated: Array  # [N] bool
     diverged: Array  # [N] bool
     dropped_contacts: Array  # [N] int32
+
+
+def reported(moved: Transition[Any]) -> np.ndarray:
+    """A row [N, ...] for each world, without the accelerometer, which rounding moves at once."""
+    return np.column_stack([moved.obs[:, 3:], moved.final_obs[:, 3:], *moved[2:]])
+
+
+def share_alike(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """Of the rows [N, ...] from two ways to take the same steps. 0 if ours are not finite."""
+    alike = np.isclose(ours, theirs, _TOLERANCE, _TOLERANCE).all(axis=1).mean()
+    return float(alike * np.isfinite(ours).all())

@@ -165,6 +165,56 @@ def test_a_thread_count_that_is_no_number_is_named(monkeypatch):
         allowed_threads()
 
 
+@pytest.mark.parametrize(
+    ("texts", "threads"),
+    [
+        (["250000 100000\n"], 3),
+        (["max 100000\n"], 8),
+        (["50000\n", "100000\n"], 1),
+        (["-1\n", "1\n"], 8),
+    ],
+)
+def test_threads_keep_to_a_containers_quota(texts, threads, tmp_path, monkeypatch):
+    files = [tmp_path / str(index) for index in range(len(texts))]
+    for file, text in zip(files, texts, strict=True):
+        file.write_text(text)
+    monkeypatch.setattr("fastc3po_envs.process._QUOTAS", [[tmp_path / "absent"], files])
+    monkeypatch.setattr("psutil.Process.cpu_affinity", lambda _: range(8))
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert allowed_threads() == threads
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "fastc3po_envs.make('PointGoal0')",
+        "gymnasium.make_vec('fastc3po/Task-v0', 2, task=Task(cost_function=own), engine='lite')",
+    ],
+)
+def test_jax_is_told_to_share_the_card_before_it_starts(call):
+    code = f"""
+    import os, gymnasium, jax, numpy, fastc3po_envs
+    from fastc3po_envs import Task
+    from jax._src import xla_bridge
+
+    def start(*_):
+        caches = jax.config.jax_persistent_cache_enable_xla_caches
+        print(os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE"), caches, flush=True)
+        os._exit(0)
+
+    def own(events):
+        with jax.ensure_compile_time_eval():
+            return jax.numpy.ones(2).sum()
+
+    for name in ("XLA_PYTHON_CLIENT_PREALLOCATE", "JAX_COMPILATION_CACHE_DIR"):
+        os.environ.pop(name, None)
+    jax.config.update("jax_compilation_cache_dir", None)
+    xla_bridge._init_backend = start
+    {call}
+    """
+    assert output(start(code)) == "false none"
+
+
 # The smallest kernel that goes through the cache.
 ROOM = """
     from numba.core import event

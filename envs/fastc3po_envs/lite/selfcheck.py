@@ -6,18 +6,16 @@ import numpy as np
 
 from fastc3po_envs.lite.worlds import LiteWorlds
 from fastc3po_envs.task import ROBOTS, Objects, Task, TaskError
+from fastc3po_envs.transition import ENOUGH_ALIKE, reported, share_alike
 
 _WORLDS, _STEPS = 64, 4
-# Contacts soon grow a difference in rounding, so a few worlds may part by more than this.
-_TOLERANCE, _SHARE_WITHIN = 0.02, 0.75
 
 
 @cache
 def check_gpu(gpu: int) -> None:
     for robot in ROBOTS:
         theirs, ours = trial(robot, _WORLDS, None), trial(robot, _WORLDS, gpu)
-        within = np.isclose(ours, theirs, _TOLERANCE, _TOLERANCE).all(axis=1).mean()
-        if within < _SHARE_WITHIN or not np.isfinite(ours).all():
+        if (within := share_alike(ours, theirs)) < ENOUGH_ALIKE:
             raise TaskError(
                 f"On GPU {gpu}, only {within:.0%} of lite's {robot} worlds step as on the CPU. "
                 "Use the CPU or the mjx engine, and report this with the output of fastc3po doctor."
@@ -41,7 +39,4 @@ def trial(robot: str, count: int, gpu: int | None) -> np.ndarray:
     actions[1, 0] = np.nan
     worlds = LiteWorlds(task, count, gpu)
     columns = [worlds.reset(0, layouts=[layout] * count)]
-    for action in actions:
-        moved = worlds.step(action)
-        columns += [moved.obs[:, 3:], moved.final_obs[:, 3:], *moved[2:]]  # No accelerometer.
-    return np.column_stack(columns)
+    return np.column_stack([*columns, *(reported(worlds.step(action)) for action in actions)])

@@ -73,10 +73,10 @@ class LiteWorlds:
                 layout = read_layout(self.task, given)
                 own["start"] = np.concatenate([layout[kind] for kind in ORDER if kind in layout])
                 world.goal_button = layout["goal_button"]
-        self._state = self.runner.put(worlds), self.runner.put(things)
+        self._set_state(worlds, things)
         command = SEED | STAGGER * bool(stagger) | DRAW * (layouts is None)
         no_actions = self.runner.empty((self.count, 2), np.float32)
-        self.runner.launch(command | START, *self._state, no_actions, self._none_paused, out)
+        self.runner.launch(command | START, *self._started(), no_actions, self._none_paused, out)
 
     def step(self, actions: np.ndarray, paused: np.ndarray | None = None) -> Transition[np.ndarray]:
         runner, out = self.runner, blank_transition(self.task, self.count, self.runner.empty)
@@ -117,7 +117,15 @@ class LiteWorlds:
         worlds, things = blank_state(self.task, self.count)
         for name, field in _fields(worlds, things).items():
             field[...] = snapshot[name].reshape(field.shape)
-        self._state = self.runner.put(worlds), self.runner.put(things)
+        self._set_state(worlds, things)
+
+    def _set_state(self, worlds: np.ndarray, things: np.ndarray) -> None:
+        """In place, since a captured graph goes on using the first addresses."""
+        if self._state is None:
+            self._state = self.runner.put(worlds), self.runner.put(things)
+        else:
+            for target, values in zip(self._state, (worlds, things), strict=True):
+                self.runner.write(target, values)
 
     def _started(self) -> tuple[Any, Any]:
         if self._state is None:

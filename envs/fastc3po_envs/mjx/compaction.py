@@ -37,33 +37,49 @@ def when(
 
     @conditional.def_vmap
     @in_32_bits
-    def in_chunks(worlds: int, is_batched: Any, *arguments: Any) -> tuple[Result, Any]:
+    def batched(worlds: int, is_batched: Any, *arguments: Any) -> tuple[Result, Any]:
         needed, operand, otherwise = jax.tree.map(
-            lambda batched, x: (
-                jnp.asarray(x) if batched else jnp.broadcast_to(x, (worlds, *x.shape))
+            lambda is_each, x: (
+                jnp.asarray(x) if is_each else jnp.broadcast_to(x, (worlds, *x.shape))
             ),
             tuple(is_batched),
             arguments,
         )
-        on_gpu = jax.default_backend() != "cpu"
-        chunk = min(worlds, max(64, int(worlds * gpu_share)) if on_gpu else cpu_chunk)
-        ranks = jnp.cumsum(needed)
-
-        # Results are packed, and handed out at the end: a CPU scatters one row at a time.
-        def run_chunk(index: Array, packed: Result) -> Result:
-            first = jnp.minimum(index * chunk, worlds - chunk)
-            # Spare places repeat the last world, so they add no turn to an inner loop.
-            wanted = jnp.minimum(first + 1 + jnp.arange(chunk), ranks[-1])
-            sources = jnp.searchsorted(ranks, wanted, method="scan_unrolled")
-            fresh = jax.vmap(function)(jax.tree.map(lambda x: x[sources], operand))
-            place = partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
-            return jax.tree.map(place, packed, fresh)
-
-        blank = jax.tree.map(jnp.zeros_like, otherwise)
-        packed = jax.lax.fori_loop(0, -(-ranks[-1] // chunk), run_chunk, blank)
-        results = jax.tree.map(
-            lambda new, old: jax.vmap(jnp.where)(needed, new[ranks - 1], old), packed, otherwise
+        # The platform is that of the program, which need not be JAX's default.
+        results = jax.lax.platform_dependent(
+            needed,
+            operand,
+            otherwise,
+            cpu=partial(_in_chunks, function, min(worlds, cpu_chunk)),
+            default=partial(_in_chunks, function, min(worlds, max(64, int(worlds * gpu_share)))),
         )
         return results, jax.tree.map(lambda _: True, results)
 
     return conditional(needed, operand, otherwise)
+
+
+def _in_chunks(
+    function: Callable[[Operand], Result],
+    chunk: int,
+    needed: Array,
+    operand: Operand,
+    otherwise: Result,
+) -> Result:
+    """Every array has a row for each world."""
+    worlds, ranks = len(needed), jnp.cumsum(needed)
+
+    # Results are packed, and handed out at the end: a CPU scatters one row at a time.
+    def run_chunk(index: Array, packed: Result) -> Result:
+        first = jnp.minimum(index * chunk, worlds - chunk)
+        # Spare places repeat the last world, so they add no turn to an inner loop.
+        wanted = jnp.minimum(first + 1 + jnp.arange(chunk), ranks[-1])
+        sources = jnp.searchsorted(ranks, wanted, method="scan_unrolled")
+        fresh = jax.vmap(function)(jax.tree.map(lambda x: x[sources], operand))
+        place = partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
+        return jax.tree.map(place, packed, fresh)
+
+    blank = jax.tree.map(jnp.zeros_like, otherwise)
+    packed = jax.lax.fori_loop(0, -(-ranks[-1] // chunk), run_chunk, blank)
+    return jax.tree.map(
+        lambda new, old: jax.vmap(jnp.where)(needed, new[ranks - 1], old), packed, otherwise
+    )

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from fastc3po_envs.mjx.contacts import Contacts, frames
+from fastc3po_envs.mjx.linear import solve_definite
 from fastc3po_envs.mjx.solver import Problem, solve
 from fastc3po_envs.mjx.state import Motion
 from fastc3po_envs.physics.bodies import (
@@ -65,17 +66,18 @@ class Dynamics:
         with jax.default_matmul_precision("float32"):
             for stage in _SMOOTH_STAGES:
                 data = stage(model, data)
+            mass, force = mjx.full_m(model, data), data.qfrc_smooth
             if contacts is None:
-                data = data.replace(qacc=data.qacc_smooth)
+                qacc = solve_definite(mass, force)
             else:
                 rows = mjx.make_constraint(model, self._with(contacts, data))._impl
-                mass = mjx.full_m(model, data)
-                problem = Problem(mass, data.qfrc_smooth, rows.efc_J, rows.efc_aref, rows.efc_D)
-                qacc = solve(problem, qacc)
-                data = data.replace(qacc=qacc, qfrc_constraint=mass @ qacc - data.qfrc_smooth)
-            data = mjx.euler(model, data)
+                qacc = solve(Problem(mass, force, rows.efc_J, rows.efc_aref, rows.efc_D), qacc)
+                force = force + (mass @ qacc - force)  # With the contacts', as MJX rounds it.
+            # The implicit damping that the model turns off, so that no solve is MJX's own.
+            damped = solve_definite(mass + jnp.diag(model.opt.timestep * model.dof_damping), force)
+            data = mjx.euler(model, data.replace(qacc=damped))
 
-        after = list(zip((data.qpos, data.qvel, data.qacc), robot, slots, strict=True))
+        after = list(zip((data.qpos, data.qvel, qacc), robot, slots, strict=True))
         return (
             Motion(*(whole[: len(own)] for whole, own, _ in after)),
             Motion(*(whole[len(own) :].reshape(other.shape) for whole, own, other in after)),
@@ -120,11 +122,10 @@ _SMOOTH_STAGES = (
     mjx.kinematics,
     mjx.com_pos,
     mjx.crb,
-    mjx.factor_m,
     mjx.com_vel,
     mjx.passive,
     mjx.rne,
-    mjx.fwd_acceleration,
+    mjx.fwd_acceleration,  # Only its forces are used.
 )
 
 
@@ -134,6 +135,7 @@ def build_model(task: Task, slots: int) -> mujoco.MjModel:
     spec.option.timestep = TIME_STEP[task.robot]
     spec.option.gravity = (0, 0, -GRAVITY)
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_EULER
+    spec.option.disableflags = mujoco.mjtDisableBit.mjDSBL_EULERDAMP
     spec.option.cone = mujoco.mjtCone.mjCONE_PYRAMIDAL
     spec.option.jacobian = mujoco.mjtJacobian.mjJAC_DENSE
     spec.default.geom.contype = spec.default.geom.conaffinity = 0

@@ -24,37 +24,44 @@ _CPU_OPTIONS = {
 if jax.__version_info__ < (0, 11):  # The older code generator, since removed, takes half as long.
     _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
+# With WHILE, which is not among XLA's defaults, the device itself decides whether a loop goes on.
+_CAPTURE_OPTIONS = {
+    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CONDITIONAL,WHILE",
+    "xla_gpu_graph_min_graph_size": 1,
+}
 
-def jit_for(device: Any, cpu_options: Mapping[str, Any], function: Callable[..., Any]) -> Any:
+
+def jit_for(
+    device: Any,
+    cpu_options: Mapping[str, Any],
+    function: Callable[..., Any],
+    captured: bool = False,
+) -> Any:
     """`jax.jit`, with the compiler's options that suit `device`."""
-    options = {**_CPU_OPTIONS, **cpu_options} if device.platform == "cpu" else None
-    return jax.jit(function, compiler_options=options)
+    options = {**_CPU_OPTIONS, **cpu_options} if device.platform == "cpu" else {}
+    return jax.jit(function, compiler_options=options | (_CAPTURE_OPTIONS if captured else {}))
 
 
-def compile_for(env: Env, device: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+def compile_for(
+    env: Env, device: Any, function: Callable[..., Any], *arguments: Any, captured: bool = False
+) -> Any:
     """`function`, compiled for arrays like `arguments`.
 
     It may depend only on `env` and this package, and take and give only dicts and tuples of arrays.
+    A `captured` program runs as CUDA graphs, loops included, so that it never waits for the host.
     """
     # A user's own functions can change without our knowing.
     if not env.task.has_functions:
         shapes = jax.tree.map(lambda x: (x.shape, x.dtype), arguments)
         options = [jax.config.values[f"jax_{name}"] for name in _TRACING_OPTIONS]
-        facts = (
-            env.task,
-            function.__name__,
-            shapes,
-            device.platform,
-            jax.default_backend(),
-            options,
-        )
+        facts = (env.task, function.__name__, shapes, device.platform, options)
         path = Path(configure_jax()) / cache.entry_name("trace", _LIBRARIES, *facts)
         if (trace := cache.read(path)) is None:
             export = jax.export.export(jax.jit(function), platforms=[_platform(device)])
             trace = bytes(export(*arguments).serialize())
             cache.write(path, trace)
         function = jax.export.deserialize(bytearray(trace)).call
-    return jit_for(device, env.cpu_options, function).lower(*arguments).compile()
+    return jit_for(device, env.cpu_options, function, captured).lower(*arguments).compile()
 
 
 def _platform(device: Any) -> str:

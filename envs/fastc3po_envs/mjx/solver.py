@@ -9,7 +9,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import cho_factor, cho_solve
+
+from fastc3po_envs.mjx.linear import solve_definite
 
 _MOST_ITERATIONS = 12
 _TOLERANCE = 0.05  # Unbalanced force over inertia, in m/s² or rad/s².
@@ -43,7 +44,7 @@ def solve(problem: Problem, start: Array) -> Array:
     def improve(carry: tuple[Array, _Guess]) -> tuple[Array, _Guess]:
         iteration, now = carry
         hessian = mass + (transposed * (stiffness * (now.slack < 0))) @ jacobian
-        direction = -cho_solve(cho_factor(hessian, lower=True), now.gradient)
+        direction = -solve_definite(hessian, now.gradient, lower=True)
         change = jacobian @ direction
         step = _step_length(problem, now, direction, change)
         return iteration + 1, guess(now.acceleration + step * direction, now.slack + step * change)

@@ -17,7 +17,7 @@ from fastc3po_envs.process import allowed_threads, require_jax
 from fastc3po_envs.runtime import configure_jax, in_32_bits
 from fastc3po_envs.state import State
 from fastc3po_envs.task import Task
-from fastc3po_envs.transition import Transition
+from fastc3po_envs.transition import Transition, reported, share_alike
 
 _FEWEST_PER_CORE = 16
 # Rows of this many floats all compete for the same lines of a CPU's cache. Spare worlds part them.
@@ -46,6 +46,7 @@ class MjxWorlds:
             self._shard_size += _FEWEST_PER_CORE
         self._threads = ThreadPoolExecutor(self._shards)
         self._states: list[Leaves] = []
+        self._captured = False
         self._programs: dict[tuple[str, Any], Any] = {}
 
     @in_32_bits
@@ -78,6 +79,16 @@ class MjxWorlds:
         self._states = states
         return Transition(*self._join([transition for _, transition in results]))
 
+    @in_32_bits
+    def capture_step(self) -> float:
+        """From now on, step by CUDA graphs. Gives the share of worlds that then step as before."""
+        arguments = self._states[0], self._split(np.full((self.count, 2), 0.5, np.float32))[0]
+        plain = self._run(self._step_one, [arguments])[0]
+        del self._programs[self._step_one.__name__, jax.tree.structure(arguments)]
+        self._captured = True
+        captured = self._run(self._step_one, [arguments])[0]
+        return share_alike(*(reported(Transition(*result[1])) for result in (captured, plain)))
+
     def goals_met(self) -> Joined:
         return self._join([state[".goal_met"] for state in self._states])
 
@@ -97,8 +108,9 @@ class MjxWorlds:
         name = (of_one.__name__, jax.tree.structure(shards[0]))
         if name not in self._programs:
             axes = (None,) * shared + (0,) * (len(shards[0]) - shared)
+            captured = self._captured and of_one == self._step_one
             self._programs[name] = compile_for(
-                self.env, self.device, jax.vmap(of_one, axes), *shards[0]
+                self.env, self.device, jax.vmap(of_one, axes), *shards[0], captured=captured
             )
         program = self._programs[name]
         if self._shards == 1:
