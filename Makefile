@@ -11,7 +11,6 @@ PEERS := .venv-crax/installed .venv-ppo/installed
 ENGINES := lite mjx
 HAS_GPU = $(shell nvidia-smi --list-gpus >/dev/null 2>&1 && echo yes)
 DEMO_RUN := runs/demo-$(shell date +%Y%m%d-%H%M%S)
-CHECK_RUN := runs/gpu-check-$(shell date +%Y%m%d-%H%M%S)
 # What a machine with Torch, JAX and the usual scientific packages still lacks.
 WHEELS := mujoco-mjx mujoco-core trimesh gymnasium farama-notifications tyro docstring-parser \
 	typeguard tomli-w flatbuffers
@@ -51,6 +50,7 @@ bench: $(INSTALLED) $(REFERENCE) $(PEERS)
 	$(BIN)/python -m bench.tensors $(ON)
 	$(BIN)/python -m bench.scaling $(ON)
 	$(BIN)/python -m bench.release
+	$(BIN)/python -m bench.command
 	$(BIN)/python -m bench.peers
 
 peers: $(PEERS)
@@ -96,14 +96,4 @@ gpu-check: export PYTHONPATH := $(CURDIR):$(CURDIR)/envs:$(CURDIR)/kernels:$(CUR
 gpu-check:
 	$(if $(wildcard wheels/*.whl),$(CHECK) -m pip install -q --no-index --no-deps --upgrade \
 		--target build/site wheels/*.whl)
-	$(CHECK) -m fastc3po doctor
-	$(CHECK) -m bench.tensors --device $(DEVICE)
-	$(CHECK) -m fastc3po train PointGoal1 --steps $(if $(filter cpu,$(DEVICE)),50000,4M) \
-		--device $(DEVICE) --out $(CHECK_RUN)
-	$(CHECK) -m fastc3po eval $(CHECK_RUN) --episodes 256 --device $(DEVICE)
-	$(CHECK) -m pytest -q -n 4 --dist loadfile -m 'not slow' -k 'not two_architectures' tests/kernels \
-		$(addprefix tests/envs/test_,parity.py lite_cuda.py) \
-		$(addprefix tests/learner/test_,bridge.py simulator.py training.py)
-	$(CHECK) -m bench.kernels --device $(DEVICE)
-	$(CHECK) -m bench.simulator --device $(DEVICE) --tasks PointGoal2
-	$(CHECK) -m bench.training --device $(DEVICE) --engine lite
+	$(CHECK) -m bench.gpu_check --device $(DEVICE) $(if $(ONLY),--only $(ONLY))

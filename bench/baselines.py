@@ -9,8 +9,7 @@ import tyro
 
 from bench.report import RESULTS, save
 from bench.runs import finished_run
-from fastc3po.config.algorithms import ALGORITHMS
-from fastc3po.config.settings import DEFAULT_WORLDS
+from fastc3po.learning.algorithms import find_algorithm
 
 # From OmniSafe's on-policy benchmark on SafetyPointGoal1-v0, at 10M steps and a limit of 25.
 _PUBLISHED = {
@@ -32,13 +31,13 @@ def main(
     """Train each for 10M steps with lite, and sample its actions. The status is 1 on a miss.
 
     Args:
-        seeds: of each algorithm. The last also runs c3po-lag in a GPU's number of worlds.
+        seeds: of each algorithm. The last also runs c3po-lag in 4,096 worlds.
         runs: the folder for the runs, which are resumed or reused if they are there.
         out: the folder for the result file.
     """
     cases = [(algo, None, seeds) for algo in (*_PUBLISHED, "c3po-lag")]
     rows = []
-    for algo, worlds, chosen in [*cases, ("c3po-lag", DEFAULT_WORLDS["cuda"], seeds[-1:])]:
+    for algo, worlds, chosen in [*cases, ("c3po-lag", 4096, seeds[-1:])]:
         summaries = [score(runs, algo, seed, worlds) for seed in chosen]
         row: dict[str, Any] = {"algo": algo, "worlds": worlds or "default"}
         for name in ("return", "cost"):
@@ -57,7 +56,7 @@ def score(runs: Path, algo: str, seed: int, worlds: int | None = None) -> dict[s
 
 
 def _judge(algo: str, mean_return: float, highest_cost: float) -> dict[str, Any]:
-    safe = ALGORITHMS[algo].constraint != "multiplier" or highest_cost <= _MOST_COST
+    safe = not find_algorithm(algo).multiplier or highest_cost <= _MOST_COST
     if algo not in _PUBLISHED:
         return {"holds": safe and mean_return >= _LEAST_RETURN}
     their_return, their_cost = _PUBLISHED[algo]

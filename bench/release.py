@@ -15,7 +15,7 @@ import tyro
 from bench.parity.scenarios import LEVEL_2
 from bench.report import RESULTS, save
 
-_ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[1]
 _TURN = 50  # Steps.
 
 
@@ -38,10 +38,8 @@ def main(
     cases = [(task, worlds, policy) for task in tasks for policy in ("random", "scripted")]
     cases += [(task, 1, "random") for task in tasks if "Goal" in task]
     rows = []
-    with tempfile.TemporaryDirectory() as peer, ExitStack() as stack:
-        archive = subprocess.check_output(["git", "archive", commit], cwd=_ROOT)
-        subprocess.run(["tar", "-x", "-C", peer], input=archive, check=True)
-        sides = [stack.enter_context(_player(tree)) for tree in (_ROOT, Path(peer))]
+    with checked_out(commit) as peer, ExitStack() as stack:
+        sides = [stack.enter_context(_player(tree)) for tree in (ROOT, peer)]
         for task, count, policy in cases:
             print(task, count, policy, flush=True)
             for side in sides:
@@ -58,15 +56,25 @@ def main(
 
 
 @contextmanager
+def checked_out(commit: str) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as tree:
+        archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)
+        yield Path(tree)
+
+
+def variables_for(tree: Path) -> dict[str, str]:
+    """The environment in which `python -P` imports the packages of `tree`."""
+    path = os.pathsep.join(str(tree / part) for part in ("", "envs", "kernels"))
+    return os.environ | {"PYTHONPATH": path, "JAX_PLATFORMS": "cpu"}
+
+
+@contextmanager
 def _player(tree: Path) -> Iterator[subprocess.Popen[str]]:
-    variables = {
-        "PYTHONPATH": os.pathsep.join(str(tree / part) for part in ("", "envs", "kernels")),
-        "JAX_PLATFORMS": "cpu",
-        "OPENBLAS_NUM_THREADS": "1",  # The script's would go on spinning through the step.
-    }
     with subprocess.Popen(
         [sys.executable, "-P", Path(__file__).with_name("player.py")],
-        env=os.environ | variables,
+        # The script's threads would go on spinning through the step.
+        env=variables_for(tree) | {"OPENBLAS_NUM_THREADS": "1"},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,

@@ -1,17 +1,23 @@
 """Which device to use, what it can hold, and how Torch shares a CPU with the simulator."""
 
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
 from torch import Tensor
 
-from fastc3po.errors import InputError
+from fastc3po.errors import InputError, NoRoomError
+from fastc3po.process import keep_jax_on_the_cpu
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _CACHED_ROWS = 2048
+# As Torch on a GPU and on a CPU, XLA and CUDA's driver put it.
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "resource_exhausted", "out_of_memory")
 
 
 def resolve_device(name: str) -> torch.device:
@@ -24,6 +30,7 @@ def resolve_device(name: str) -> torch.device:
             f"Device cuda was asked for, but Torch {torch.__version__} {cause}. "
             "Pass --device cpu, or run fastc3po doctor."
         )
+    keep_jax_on_the_cpu()
     return torch.device("cpu")
 
 
@@ -31,9 +38,19 @@ def describe_device(device: torch.device) -> str:
     return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "cpu"
 
 
+def cuda_advice() -> str:
+    """How to install JAX and numba-cuda for the CUDA that this Torch was built with."""
+    major = (torch.version.cuda or "13").partition(".")[0]
+    return (
+        f"To match Torch's CUDA {major}, run pip install "
+        f"'fastc3po[{'cuda12' if major == '12' else 'cuda'}]'. Or pass --device cpu."
+    )
+
+
 def free_memory(device: torch.device) -> int:
     """Bytes that are left on `device`."""
     if device.type == "cuda":
+        torch.cuda.empty_cache()
         return torch.cuda.mem_get_info(device)[0]
     free = psutil.virtual_memory().available
     if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
@@ -46,10 +63,41 @@ def require_memory(device: torch.device, worlds: int, needed: int) -> None:
     if needed > free:
         fitting = worlds * free // needed
         fix = f"--worlds {fitting} or fewer, or " if fitting else ""
-        raise InputError(
+        raise NoRoomError(
             f"{worlds:,} worlds need about {needed / 1e9:,.1f} GB of memory, and {device.type} has "
             f"{free / 1e9:,.1f} GB free. Use {fix}a shorter --window."
         )
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or any(x in str(error).lower() for x in _OUT_OF_MEMORY)
+
+
+def own_stream(device: torch.device) -> torch.cuda.Stream | None:
+    return torch.cuda.Stream(device) if device.type == "cuda" else None
+
+
+class Stopwatch:
+    """Times work as the device gets through it, without waiting for it."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._on_gpu = device.type == "cuda"
+        self._marks = {"": self._mark()}
+
+    def lap(self, name: str) -> None:
+        self._marks[name] = self._mark()
+
+    def laps(self) -> dict[str, float]:
+        """Seconds, once the device has passed the last lap."""
+        return {
+            name: start.elapsed_time(end) / 1000 if self._on_gpu else end - start
+            for (_, start), (name, end) in pairwise(self._marks.items())
+        }
+
+    def _mark(self) -> Any:
+        if self._on_gpu:
+            return torch.cuda.current_stream().record_event(torch.cuda.Event(enable_timing=True))
+        return time.perf_counter()
 
 
 def wait_for(device: torch.device) -> None:
@@ -63,14 +111,15 @@ def cached_blocks(rows: Tensor) -> Sequence[Tensor]:
     return rows.split(_CACHED_ROWS) if rows.is_cpu else [rows]
 
 
-@contextmanager
-def single_threaded() -> Iterator[None]:
-    """Keep Torch on the calling thread.
+def single_threaded() -> AbstractContextManager[None]:
+    """Torch's OpenMP workers spin after each operation, on cores that the simulator needs next."""
+    return at_most_threads(1)
 
-    Its OpenMP workers spin after each operation, on the cores that the simulator needs next.
-    """
+
+@contextmanager
+def at_most_threads(count: int) -> Iterator[None]:
     threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+    torch.set_num_threads(min(count, threads))
     try:
         yield
     finally:

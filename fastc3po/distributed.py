@@ -70,6 +70,8 @@ def join_group(device: torch.device) -> tuple[ProcessGroup, torch.device]:
             )
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
+        # JAX would open every card, in every process.
+        os.environ.setdefault("JAX_CUDA_VISIBLE_DEVICES", str(device.index))
     if not distributed.is_initialized():
         distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
         atexit.register(distributed.destroy_process_group)

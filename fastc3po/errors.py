@@ -8,6 +8,10 @@ class InputError(ValueError):
     """A mistake in what was asked for, found before anything is written."""
 
 
+class NoRoomError(InputError):
+    """Too little memory is free for what was asked for."""
+
+
 class TrainingError(RuntimeError):
     """Training or evaluation cannot go on, as when a number turns non-finite or a disk is full."""
 
@@ -18,6 +22,14 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, message: str, signal: int) -> None:
         super().__init__(message)
         self.signal = signal
+
+
+def compilation_error(what: str, cause: object) -> TrainingError:
+    lines = str(cause).strip().splitlines() or [type(cause).__name__]
+    return TrainingError(
+        f"The {what} failed: {lines[0].rstrip('.')}. Train or resume with --compile off, and "
+        "report this with the output of fastc3po doctor."
+    )
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

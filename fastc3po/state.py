@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import torch
 from torch import Tensor
 
 State = dict[str, Tensor]
@@ -22,3 +23,12 @@ def section(state: State, name: str) -> State:
     """The part that `nest` was given as `name`."""
     prefix = f"{name}."
     return {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
+
+
+@torch.no_grad()
+def copy_state(source: State, target: State) -> None:
+    """Fill `target`'s tensors in place, since a captured graph goes on using their addresses."""
+    for key, tensor in target.items():
+        if source[key].shape != tensor.shape:
+            raise ValueError(f"{key} is {list(source[key].shape)}, not {list(tensor.shape)}")
+        tensor.copy_(source[key])

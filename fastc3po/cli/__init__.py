@@ -9,6 +9,7 @@ import tyro
 import fastc3po
 from fastc3po.cli import runs, studies
 from fastc3po.errors import InputError, Interrupted, TrainingError
+from fastc3po.process import claim_process
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -33,6 +34,8 @@ def _run(arguments: Sequence[str] | None) -> int:
     )
     from fastc3po_envs import TaskError
 
+    if arguments is None:  # or else another program has called us
+        claim_process()
     try:
         return command()
     except (InputError, TaskError) as error:

@@ -6,12 +6,17 @@ from importlib.util import find_spec
 
 import torch
 
-from fastc3po.config.settings import DEFAULT_WORLDS
-from fastc3po.devices import describe_device, free_memory, resolve_device
+from fastc3po.devices import describe_device, free_memory, own_stream, resolve_device
+from fastc3po.learning.iteration import Iteration
+from fastc3po.learning.learner import Learner
+from fastc3po.runs.compile_choice import choose_compilation, choose_kernels
+from fastc3po.runs.defaults import complete_settings
 from fastc3po.runs.folder import library_versions
-from fastc3po.worlds.engines import make_worlds
-from fastc3po_envs import PHYSICS_REVISIONS
-from fastc3po_kernels import gae, rank_weights, resolve_backend
+from fastc3po.worlds.engines import make_worlds, open_simulator
+from fastc3po.worlds.tasks import spaces_of
+from fastc3po_envs import PHYSICS_REVISIONS, load_task
+from fastc3po_envs.process import allowed_threads
+from fastc3po_kernels import gae, rank_weights
 
 
 def diagnose() -> Iterator[tuple[str, str, bool]]:
@@ -24,6 +29,7 @@ def diagnose() -> Iterator[tuple[str, str, bool]]:
         "bridge": _bridge,
         "kernels": _kernels,
         "engines": _engines,
+        "compile": _compile,
     }
     for subject, check in checks.items():
         try:
@@ -34,10 +40,10 @@ def diagnose() -> Iterator[tuple[str, str, bool]]:
 
 
 def _device(device: torch.device) -> str:
-    found = (
-        f"{describe_device(device)}, {free_memory(device) / 1e9:.1f} GB free, "
-        f"{DEFAULT_WORLDS[device.type]:,} worlds by default on mjx"
-    )
+    free = free_memory(device) / 1e9
+    found = f"{describe_device(device)}, {free:.1f} GB free, {allowed_threads()} threads"
+    if device.type == "cuda":
+        found += f"; Torch is built for CUDA {torch.version.cuda}"
     if device.type == "cpu" and shutil.which("nvidia-smi"):
         found += "; an NVIDIA driver is installed, but this Torch cannot use a GPU"
     return found
@@ -56,12 +62,13 @@ def _bridge(device: torch.device) -> str:
 
 
 def _kernels(device: torch.device) -> str:
+    backend = choose_kernels(device, worlds=2)
     ones = torch.ones(3, 1, device=device)
     advantages, _ = gae(ones, 0 * ones, 0 * ones, ones < 0, ones < 0, 1.0, 1.0)
     torch.testing.assert_close(advantages.flatten().tolist(), [3.0, 2.0, 1.0])
     outcomes, table = torch.tensor([[5.0, -5.0], [1.5, 0.5]], device=device)
     torch.testing.assert_close(rank_weights(outcomes, table).tolist(), [0.5, 1.5])
-    return resolve_backend("auto", device)
+    return backend
 
 
 def _engines(device: torch.device) -> str:
@@ -72,3 +79,16 @@ def _engines(device: torch.device) -> str:
     if worlds.step(torch.ones(1, 2, device=device)).obs[0, 3] <= 0:
         raise RuntimeError("lite's Point does not move ahead")
     return ", ".join(f"{name} at physics revision {n}" for name, n in PHYSICS_REVISIONS.items())
+
+
+def _compile(device: torch.device) -> str:
+    """A small iteration on the default path, each of whose parts is held to its plain twin."""
+    task = load_task("PointGoal1")
+    settings = complete_settings(task, {"engine": "lite", "worlds": 64, "epochs": 2})
+    compilation = choose_compilation(task, settings, device, processes=1)
+    with torch.cuda.stream(own_stream(device)), open_simulator(task, "lite", 64, device) as worlds:
+        iteration = Iteration(task, worlds, Learner(spaces_of(task), settings, device, compilation))
+        iteration.start()
+        iteration.launch()
+        iteration.read()
+    return str(compilation)

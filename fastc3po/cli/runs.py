@@ -19,12 +19,19 @@ class _TrainPaths:
     """A name such as PointGoal1 or SafetyCarButton2-v0, a task file, or a Gymnasium id."""
     out: Annotated[str | None, option("RUN")] = None
     """The new run folder. (default: under runs/, by task, seed and time)"""
+    seeds: Annotated[str | None, option("0,1,2")] = None
+    """Train a run for each seed, side by side, in OUT/seed-N."""
     config: Annotated[str | None, option("FILE.toml")] = None
     """Settings to start from, such as another run's config.toml. Flags override them."""
 
     def __call__(self) -> int:
         # A flag that is off was not given, and so does not override the file.
-        return _saved(fastc3po.train(**{k: v for k, v in vars(self).items() if v is not False}))
+        result = fastc3po.train(**{k: v for k, v in vars(self).items() if v is not False})
+        if not isinstance(result, list):
+            return _saved(result)
+        folder = shlex.quote(str(result[0].path.parent))
+        print(f"Saved. Compare them with: fastc3po report {folder} --episodes 1000")
+        return 0
 
 
 def _flag(setting: Field[Any]) -> tuple[str, Any, Any]:
@@ -59,11 +66,17 @@ class _Resume:
     """A new total, to which the schedules stretch. (default: the run's)"""
     device: Annotated[str | None, option("DEVICE")] = None
     """auto, cpu or cuda. (default: the run's)"""
+    compile: Annotated[str | None, option("COMPILE")] = None
+    """auto, on or off. (default: the run's)"""
     task: Annotated[str | None, option("TASK")] = None
     """The run's own task again, where its id imports code from the run folder."""
 
     def __call__(self) -> int:
-        return _saved(fastc3po.resume(self.run, self.steps, device=self.device, task=self.task))
+        return _saved(
+            fastc3po.resume(
+                self.run, self.steps, device=self.device, compile=self.compile, task=self.task
+            )
+        )
 
 
 @dataclass

@@ -21,12 +21,15 @@ class _Sweep:
     """The folder for the runs."""
     ray: Annotated[str | None, option("ADDRESS")] = None
     """Use this Ray cluster: HOST:PORT, ray://HOST:PORT or auto. (default: this machine)"""
+    side_by_side: Annotated[str | None, option("N")] = None
+    """Runs that share a device, from 1 to 8. (default: 8 on a GPU, 1 on a CPU)"""
 
     def __call__(self) -> int:
         from fastc3po.study.sweep.grid import read_grid
         from fastc3po.study.sweep.schedule import sweep
 
-        return 0 if sweep(read_grid(_path(self.file)), _path(self.out), self.ray) else 1
+        trials = read_grid(_path(self.file))
+        return 0 if sweep(trials, _path(self.out), self.ray, self.side_by_side) else 1
 
 
 @dataclass

@@ -1,8 +1,9 @@
 """Checked readers for values, shared by flags, config files and Python arguments."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal, DecimalException
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,20 @@ def choice(options: Sequence[str]) -> Reader:
         if text not in options:
             raise InputError(f"Unknown {name} {value!r}. Choose from: {', '.join(options)}.")
         return text
+
+    return read
+
+
+def distinct(read_one: Reader, most: int) -> Reader:
+    """A list, or text with commas between its values, of which none comes twice."""
+
+    def read(name: str, value: Any) -> list[Any]:
+        listed = isinstance(value, Iterable) and not isinstance(value, str)
+        given = list(islice(value if listed else str(value).split(","), most + 1))
+        values = [read_one(f"Each of {name}", each) for each in given]
+        if not 1 <= len(values) == len(set(values)) <= most:
+            raise InputError(f"{name} must list 1 to {most:,} different values, such as 0,1,2.")
+        return values
 
     return read
 

@@ -5,18 +5,17 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from fastc3po.config import readers
-from fastc3po.config.algorithms import ALGORITHMS, Algorithm
 from fastc3po.config.readers import choice, real, switch, whole
 from fastc3po.errors import InputError, suggest
 from fastc3po.risk import Profile, Wang
 
-DEFAULT_WORLDS = {"cpu": 256, "cuda": 4096}
-LITE_CPU_WORLDS = 1024
+ALGORITHMS = ("c3po", "ppo", "trpo", "c3po-lag", "ppo-lag", "trpo-lag", "cpo")
 MAX_EPISODES = 1_000_000
 OUTSIDE_ENGINE = "gymnasium"
 
 read_seed = whole(0, 2**31 - 1)
 read_device = choice(("auto", "cpu", "cuda"))
+read_seeds = readers.distinct(read_seed, 1000)
 
 
 def _read_engine(name: str, value: Any) -> str:
@@ -32,15 +31,13 @@ def _setting(default: Any, read: readers.Reader, text: str, shown: str | None = 
 
 @dataclass(frozen=True)
 class Settings:
-    """How to train. These defaults are c3po's on our tasks; `defaults.py` has the others."""
+    """How to train. These defaults are c3po's on our tasks; `runs/defaults.py` has the others."""
 
     preset: str = _setting(
         "default", choice(("default", "paper")), "Values to start from: default or paper."
     )
-    engine: str = _setting(
-        "mjx", _read_engine, "mjx, or the faster lite, which on a CPU has lighter defaults."
-    )
-    algo: str = _setting("c3po", choice(tuple(ALGORITHMS)), f"One of {', '.join(ALGORITHMS)}.")
+    engine: str = _setting("mjx", _read_engine, "mjx, or the faster lite.")
+    algo: str = _setting("c3po", choice(ALGORITHMS), f"One of {', '.join(ALGORITHMS)}.")
     risk: Profile = _setting(  # noqa: RUF009
         Wang(0.75),
         readers.profile,
@@ -74,17 +71,13 @@ class Settings:
     steps: int = _setting(
         10_000_000, whole(1, 10**12), "Control steps over all worlds, such as 10M or 1e7.", "10M"
     )
-    worlds: int = _setting(
-        DEFAULT_WORLDS["cpu"],
-        whole(1, 10**9),
-        "Worlds that step together.",
-        "{cpu} on a CPU, or {} with lite; {cuda} on a GPU".format(
-            LITE_CPU_WORLDS, **DEFAULT_WORLDS
-        ),
-    )
+    worlds: int = _setting(1024, whole(1, 10**9), "Worlds that step together.")
     window: int = _setting(32, whole(1, 100_000), "Steps of each world in one iteration.")
     seed: int = _setting(0, read_seed, "Seed of the layouts, the networks and the actions.")
     device: str = _setting("auto", read_device, "auto, cpu or cuda.")
+    compile: str = _setting(
+        "auto", choice(("auto", "on", "off")), "Fuse and capture iterations: auto, on or off."
+    )
     init: str = _setting("", readers.folder, "A run whose networks to start from.", "none")
     eval_every: int = _setting(
         0, whole(0, 10**12), "Steps between evaluations during training.", "never"
@@ -92,12 +85,12 @@ class Settings:
     eval_episodes: int = _setting(100, whole(1, MAX_EPISODES), "Episodes in each of those.")
     tensorboard: bool = _setting(False, switch, "Also log to RUN/tensorboard.", "off")
     hidden: tuple[int, ...] = _setting(
-        (128, 128), readers.layer_widths, "Layer widths of every network.", "128,128"
+        (64, 64), readers.layer_widths, "Layer widths of every network.", "64,64"
     )
     initial_log_std: float = _setting(-0.5, real(-5, 2), "Log of the first action noise.")
-    policy_lr: float = _setting(1e-3, real(0, 1, above=True), "The policy's first learning rate.")
+    policy_lr: float = _setting(2e-3, real(0, 1, above=True), "The policy's first learning rate.")
     value_lr: float = _setting(
-        1e-3, real(0, 1, above=True), "The value network's first learning rate."
+        2e-3, real(0, 1, above=True), "The value network's first learning rate."
     )
     anneal: bool = _setting(
         True, switch, "Whether learning rates and max-kl fall linearly to 0.", "true"
@@ -135,10 +128,6 @@ class Settings:
     multiplier_gain: float = _setting(
         4.0, real(0, 100), "Its immediate response to the relative excess of cost."
     )
-
-    @property
-    def algorithm(self) -> Algorithm:
-        return ALGORITHMS[self.algo]
 
     @property
     def total_steps(self) -> int:

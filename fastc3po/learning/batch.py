@@ -1,50 +1,65 @@
 """What a policy step learns from."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from fastc3po.learning.context import Figures
 from fastc3po.learning.rows import Rows
-from fastc3po.models.distributions import Categorical, Gaussian
+from fastc3po.models.distributions import Gaussian
+from fastc3po.models.networks import Actor
 
 
-class Constraint(NamedTuple):
-    """CPO's: excess + the mean of (ratio - 1) × advantages must not be above 0."""
+class Samples(NamedTuple):
+    """Some m rows of a batch."""
 
-    advantages: Tensor  # [b] of cost, centred
-    excess: float  # cost above the limit, per step
+    obs: Tensor  # [m, D] normalised
+    actions: Tensor  # [m, A] or [m]
+    log_probs: Tensor  # [m] under the policy that chose the actions
+    advantages: Tensor  # [m] times their outcome's weight
+
+    def log_ratio(self, actor: Actor) -> Tensor:
+        """log π - log π_old, [m]."""
+        return actor(self.obs).log_prob(self.actions) - self.log_probs
+
+
+class Limit(NamedTuple):
+    """It holds where excess + the mean of (ratio - 1) × cost_advantages is not above 0."""
+
+    cost_advantages: Tensor  # [b] centred
+    excess: Tensor  # [] cost above the limit, per step
 
 
 class Batch:
     """This process's b rows, and the policy that chose their actions."""
 
     def __init__(
-        self, actor: nn.Module, rows: Rows, obs: Tensor, actions: Tensor, advantages: Tensor
+        self,
+        actor: Actor,
+        forward: Callable[[Tensor], Tensor],
+        rows: Rows,
+        obs: Tensor,
+        actions: Tensor,
+        advantages: Tensor,
+        limit: Limit | None,
     ) -> None:
-        self.actor = actor
-        self.rows = rows
-        self.obs = obs  # [b, D] normalised
-        self.actions = actions  # [b, A] or [b]
-        self.advantages = advantages  # [b] times their outcome's weight
+        """`forward` is the actor's layers, without gradients."""
+        self.actor, self._forward, self.rows = actor, forward, rows
+        self.limit = limit  # only for a step that keeps the limit itself
         with torch.no_grad():
-            self.behaviour: Gaussian | Categorical = actor(obs)
-        self._log_probs = self.behaviour.log_prob(actions)
+            self.behaviour = actor.distribution(forward(obs))
+        self.samples = Samples(obs, actions, self.behaviour.log_prob(actions), advantages)
 
-    def log_ratio(self, indices: Tensor | None = None) -> Tensor:
-        """log π - log π_old of those rows' actions, or of all."""
-        obs, actions, before = (
-            each if indices is None else each.index_select(0, indices)
-            for each in (self.obs, self.actions, self._log_probs)
-        )
-        return self.actor(obs).log_prob(actions) - before
-
+    @torch.no_grad()
     def kl(self) -> Tensor:
-        """KL(π ‖ π_old), [b]."""
-        return self.actor(self.obs).kl(self.behaviour)
+        """[] the mean of KL(π ‖ π_old)."""
+        now: Any = self.actor.distribution(self._forward(self.samples.obs))
+        return self.rows.mean(now.kl(self.behaviour))
 
-    def metrics(self) -> dict[str, float]:
-        metrics = {"entropy": self.rows.mean(self.behaviour.entropy()).item()}
+    def figures(self) -> Figures:
+        figures = {"entropy": self.rows.mean(self.behaviour.entropy())}
         if isinstance(self.behaviour, Gaussian):
-            metrics["action_std"] = self.behaviour.log_std.exp().mean().item()
-        return metrics
+            figures["action_std"] = self.behaviour.log_std.exp().mean()
+        return figures

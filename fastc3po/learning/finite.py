@@ -1,21 +1,15 @@
-"""Finds where non-finite numbers began."""
+"""Finds where non-finite numbers began, without waiting for the device."""
 
 import torch
 from torch import Tensor
 
 from fastc3po.distributed import ProcessGroup
+from fastc3po.learning.context import Figures
 
 
-class NonFiniteError(ArithmeticError):
-    """The message names the stage, and what to try."""
-
-
-def require_finite(stages: dict[str, Tensor], group: ProcessGroup, advice: str) -> None:
-    """Blame the first of `stages` that is not finite in some process. Reads the device once."""
+def count_non_finite(stages: dict[str, Tensor], advice: str, group: ProcessGroup) -> Figures:
+    """For each stage, under the message that blames it: the processes in which it is broken."""
     # A NaN or an infinity shows in the two ends, which are much quicker to find.
-    broken = torch.stack(
-        [~torch.stack(each.aminmax()).isfinite().all() for each in stages.values()]
-    )
-    for name, count in zip(stages, group.add(broken.int()).tolist(), strict=True):
-        if count:
-            raise NonFiniteError(f"{name}. {advice}")
+    ends = torch.stack([torch.stack(tuple(each.aminmax())).double() for each in stages.values()])
+    counts = group.add((~ends.isfinite().all(1)).int())
+    return {f"{name}. {advice}": count for name, count in zip(stages, counts, strict=True)}

@@ -1,42 +1,56 @@
 """One iteration of training, and the state that the next one needs."""
 
 import math
-import time
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from fastc3po.config.settings import MAX_EPISODES, Settings
-from fastc3po.devices import wait_for
+from fastc3po.devices import Stopwatch
 from fastc3po.distributed import ALONE, ProcessGroup
 from fastc3po.errors import TrainingError
-from fastc3po.learning.finite import NonFiniteError, require_finite
+from fastc3po.learning.algorithms import find_algorithm
+from fastc3po.learning.capture import Captured
+from fastc3po.learning.context import Figures, Metrics
+from fastc3po.learning.episodes import EpisodeTracker
+from fastc3po.learning.finite import count_non_finite
 from fastc3po.learning.learner import Learner
-from fastc3po.learning.metrics import EpisodeTracker, Metrics
-from fastc3po.learning.rollout import Window, collect, first_episodes
+from fastc3po.learning.rollout import Window, collect, first_episodes, joined
 from fastc3po.learning.rows import Rows
-from fastc3po.state import State, nest, section
+from fastc3po.state import State, copy_state, nest, section
 from fastc3po.worlds.protocol import TrainingWorlds
 from fastc3po.worlds.tasks import AnyTask, spaces_of
 from fastc3po_envs import Task
 
 
 class Iteration:
-    """Call `start` or `restore` first. `env` holds this process's share of the worlds."""
+    """Call `start` or `restore`, and then `launch` and `read` in turn.
 
-    _obs: Tensor  # [n, D] where the next window starts
+    `launch` only queues work on a GPU, so the host may serve other runs until it calls `read`.
+    `worlds` are this process's share.
+    """
 
     def __init__(
-        self, task: AnyTask, env: TrainingWorlds, learner: Learner, group: ProcessGroup = ALONE
+        self, task: AnyTask, worlds: TrainingWorlds, learner: Learner, group: ProcessGroup = ALONE
     ) -> None:
-        self.env, self.learner, self.group = env, learner, group
+        self.worlds, self.learner, self.group = worlds, learner, group
         self.settings = settings = learner.settings
-        self.step = self.iteration = 0
+        self.step = self.number = 0
         ours, self._by_episode = isinstance(task, Task), settings.outcome == "episode"
         self._staggered = ours and not self._by_episode
-        self._episodes = EpisodeTracker(settings.worlds, task.episode_steps, ours, env.device)
+        self._episodes = EpisodeTracker(settings.worlds, task.episode_steps, ours, worlds.device)
         episode_steps = task.episode_steps if ours else None
         self._length = episode_steps if self._by_episode else settings.window
+        size = learner.policy.spaces.observation_size
+        self._obs = torch.zeros(worlds.count, size, device=worlds.device)  # of the next window
+
+        self._rollout: Callable[[], Window] = self._collect
+        self._update: Callable[[Window, Tensor], tuple[Figures, Figures]] = self._learn
+        if learner.compilation.captured_rollout:
+            self._rollout = Captured("rollout", self._collect, self, learner.generator)
+        if learner.compilation.captured_update:
+            self._update = Captured("update", self._learn, self, learner.generator)
 
     @property
     def finished(self) -> bool:
@@ -44,78 +58,80 @@ class Iteration:
 
     def start(self) -> None:
         self._restart_worlds()
-        self.learner.policy.normaliser.absorb(self._obs, self.group)
+        self.learner.policy.normaliser.absorb(self._obs, group=self.group)
 
-    def iterate(self) -> Metrics:
-        before = self.step
-        try:
-            return self._iterate()
-        except NonFiniteError as error:
+    def launch(self) -> None:
+        settings, device = self.settings, self.worlds.device
+        share = 1 - self.step / settings.total_steps if settings.anneal else 1.0
+        remaining = torch.full((), share, dtype=torch.float64, device=device)
+        self._stopwatch = Stopwatch(device)
+        if self._by_episode and self.number:
+            self._restart_worlds()
+        window = self._rollout()
+        self._stopwatch.lap("rollout_seconds")
+        self._figures, self._faults = self._update(window, remaining)
+        self._stopwatch.lap("update_seconds")
+
+    def read(self) -> Metrics:
+        """Wait for the iteration that was launched, and give its row of the log."""
+        values = _to_host(self._faults | self._figures)
+        causes = [cause for cause in self._faults if values.pop(cause)]
+        advice = "Lower the scale of the reward and the penalty."
+        causes += [f"{name}. {advice}" for name, x in values.items() if not math.isfinite(x)]
+        if causes:
             raise TrainingError(
-                f"Training turned non-finite in iteration {self.iteration + 1:,}, after step "
-                f"{before:,}. It began in {error}"
-            ) from None
+                f"Training turned non-finite in iteration {self.number + 1:,}, after step "
+                f"{self.step:,}. It began in {causes[0]}"
+            )
+        step = self.step + int(values.pop("steps"))
+        metrics = self._episodes.conclude(values, step)
+        self.step, self.number = step, self.number + 1
+        return {"step": step, "iteration": self.number, **metrics, **self._stopwatch.laps()}
 
     def state(self) -> State:
         """All that the next iteration depends on, the same in every process."""
-        parts = self.group.poll(nest(obs=self._obs.cpu(), worlds=self.env.snapshot()))
+        parts = self.group.poll(nest(obs=self._obs.cpu(), worlds=self.worlds.snapshot()))
         worlds = {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
-        counts = {"step": torch.tensor(self.step), "iteration": torch.tensor(self.iteration)}
+        counts = {"step": torch.tensor(self.step), "iteration": torch.tensor(self.number)}
         return self.learner.state() | worlds | counts | nest(episodes=self._episodes.state())
 
-    def restore(self, state: State, keep_worlds: bool) -> None:
+    def restore(self, state: State, keep_worlds: bool = True) -> None:
+        """Raises KeyError or ValueError if `state` is of another shape."""
         self.learner.restore(state)
-        self.step, self.iteration = int(state["step"]), int(state["iteration"])
-        self._episodes.restore(section(state, "episodes"))
+        self.step, self.number = int(state["step"]), int(state["iteration"])
+        copy_state(section(state, "episodes"), self._episodes.state())
         if keep_worlds:
-            self._obs = self.group.part(state["obs"]).to(self.env.device)
+            copy_state({"obs": self.group.part(state["obs"])}, {"obs": self._obs})
             worlds = section(state, "worlds")
-            self.env.restore({key: self.group.part(tensor) for key, tensor in worlds.items()})
+            self.worlds.restore({key: self.group.part(tensor) for key, tensor in worlds.items()})
         else:
             self._restart_worlds()
 
-    def _iterate(self) -> Metrics:
-        settings = self.settings
-        started = time.perf_counter()
-        window = self._collect()
-        wait_for(self.env.device)
-        collected = time.perf_counter()
-
-        left = 1 - self.step / settings.total_steps if settings.anneal else 1.0
-        rows = Rows(window, self.group)
-        metrics: Metrics = {"step": self.step + rows.size, "iteration": self.iteration + 1}
-        metrics |= self._episodes.record(window, settings.penalty, self.step + rows.size)
-        metrics |= self.learner.update(window, rows, self._episodes.mean_length, left)
-        if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
-            raise NonFiniteError(f"{broken[0]}. Lower the scale of the reward and the penalty.")
-        self.step, self.iteration = self.step + rows.size, self.iteration + 1
-        metrics["rollout_seconds"] = collected - started
-        metrics["update_seconds"] = time.perf_counter() - collected
-        return metrics
-
     def _collect(self) -> Window:
-        if self._by_episode and self.iteration:
-            self._restart_worlds()
-        learner = self.learner
-        window, self._obs = collect(
-            self.env, learner.policy, self._obs, self._length, learner.generator, self.group
-        )
-        if self._by_episode:
-            window = first_episodes(window)
+        window, obs = collect(self.worlds, self.learner.act, self._obs, self._length, self.group)
+        self._obs.copy_(obs)
+        return first_episodes(window) if self._by_episode else window
+
+    def _learn(self, window: Window, remaining: Tensor) -> tuple[Figures, Figures]:
+        window = joined(window, self.group)
         stages = {
             "the environment's first observations": window.obs[0],
             "the environment's observations": window.final_obs,
             "the environment's reward": window.reward,
             "the environment's cost": window.cost,
         }
-        require_finite(stages, self.group, "Make the environment give finite numbers.")
-        return window
+        faults = count_non_finite(stages, "Make the environment give finite numbers.", self.group)
+        rows = Rows(window, self.group)
+        figures = {"steps": rows.size} | self._episodes.record(window, self.settings.penalty)
+        learnt, later = self.learner.update(window, rows, self._episodes.mean_length, remaining)
+        return figures | learnt, faults | later
 
     def _restart_worlds(self) -> None:
         # Evaluation numbers its worlds from 0, so it never meets a layout from training.
-        first = MAX_EPISODES + self.iteration * self.settings.worlds
-        first += self.group.rank * self.env.count
-        self._obs = self.env.reset(self.settings.seed, stagger=self._staggered, first_world=first)
+        first = MAX_EPISODES + self.number * self.settings.worlds
+        first += self.group.rank * self.worlds.count
+        obs = self.worlds.reset(self.settings.seed, stagger=self._staggered, first_world=first)
+        self._obs.copy_(obs)
         self._episodes.restart(self._staggered)
 
 
@@ -125,10 +141,16 @@ def learner_bytes(task: AnyTask, settings: Settings) -> int:
     # Per step: observations before and after, stacked, normalised and in float64; then the
     # activations of a whole-batch pass, and those that a gradient keeps.
     floats = 10 * spaces.observation_size + 6 * spaces.action_size + 32 + 2 * max(hidden)
-    if settings.algorithm.step == "trust_region":
-        floats += 8 * sum(hidden)
-    else:
-        floats += 3 * sum(hidden) // (settings.minibatches if settings.ladder == "tr" else 1)
+    floats += find_algorithm(settings.algo).policy_step.floats_per_row(settings)
     length = settings.window if settings.outcome == "window" else task.episode_steps
     parameters = (spaces.observation_size + sum(hidden)) * max(hidden)
     return 4 * (floats * settings.worlds * length + 12 * parameters)
+
+
+def _to_host(figures: Figures) -> Metrics:
+    """In one read. Counts stay whole numbers."""
+    values = torch.stack([each.double() for each in figures.values()]).tolist()
+    return {
+        name: value if tensor.is_floating_point() else int(value)
+        for (name, tensor), value in zip(figures.items(), values, strict=True)
+    }

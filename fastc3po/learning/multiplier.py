@@ -2,15 +2,14 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from fastc3po.config.settings import Settings
+from fastc3po.learning.context import Context
 
 # The paper's batch, for which the rate and Adam's decays are stated.
 _UNIT_STEPS = 30_000
-_DECAYS = np.array([0.9, 0.999])
+_DECAYS = (0.9, 0.999)
 
 
 class Multiplier:
@@ -19,35 +18,30 @@ class Multiplier:
     Adam alone sums the excess, and so swings about the limit. The second term damps that.
     """
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._x = math.log(math.expm1(settings.initial_multiplier))
-        self._moments = np.zeros(2)  # of the excess and its square
-        self._steps = 0.0
-        self._recent_excess = 0.0
+    def __init__(self, context: Context) -> None:
+        self._settings = context.settings
+        x = math.log(math.expm1(self._settings.initial_multiplier))
+        # x, the steps so far, the recent excess, and Adam's two moments of that.
+        self._state = torch.tensor([x, 0, 0, 0, 0], dtype=torch.float64, device=context.device)
 
-    @property
-    def value(self) -> float:
-        settings = self._settings
-        relative = min(1.0, self._recent_excess / (settings.cost_limit or 1e-8))
-        return float(np.logaddexp(0, self._x + settings.multiplier_gain * relative))
-
-    def update(self, episode_cost: float, steps: int) -> None:
-        """Respond to the mean `episode_cost` of a batch of `steps` steps."""
-        excess, span = episode_cost - self._settings.cost_limit, steps / _UNIT_STEPS
+    def update(self, episode_cost: Tensor, steps: Tensor) -> Tensor:
+        """λ [], in response to the mean `episode_cost` [] of a batch of `steps` [] steps."""
+        settings, (x, total, recent, *moments) = self._settings, self._state
+        excess, span = episode_cost - settings.cost_limit, steps / _UNIT_STEPS
         # Averaged over about one unit, so that a small batch's noise does not slow Adam down.
-        fresh = min(1.0, span) if self._steps else 1.0
-        self._recent_excess += fresh * (excess - self._recent_excess)
-        self._steps += steps
-        powers = np.array([self._recent_excess, self._recent_excess**2])
-        self._moments += (1 - _DECAYS**span) * (powers - self._moments)
-        mean, square = self._moments / (1 - _DECAYS ** (self._steps / _UNIT_STEPS))
-        self._x += span * self._settings.multiplier_lr * mean / (math.sqrt(square) + 1e-8)
+        recent.lerp_(excess, span.clamp(max=1).where(total > 0, 1))
+        total += steps
+        unbiased = []
+        for moment, value, decay in zip(moments, (recent, recent.square()), _DECAYS, strict=True):
+            moment.lerp_(value, -torch.expm1(span * math.log(decay)))
+            unbiased.append(moment / -torch.expm1(total / _UNIT_STEPS * math.log(decay)))
+        x += span * settings.multiplier_lr * unbiased[0] / (unbiased[1].sqrt() + 1e-8)
+        relative = (recent / (settings.cost_limit or 1e-8)).clamp(max=1)
+        return torch.logaddexp(torch.zeros_like(x), x + settings.multiplier_gain * relative)
+
+    def combine(self, advantages: Tensor, cost_advantages: Tensor, price: Tensor) -> Tensor:
+        """[T, N], at the `price` [] that `update` gave."""
+        return (advantages - price * cost_advantages) / (1 + price)
 
     def state(self) -> Tensor:
-        values = [self._x, self._steps, self._recent_excess, *self._moments]
-        return torch.tensor(values, dtype=torch.float64)
-
-    def restore(self, state: Tensor) -> None:
-        self._x, self._steps, self._recent_excess, *moments = state.tolist()
-        self._moments = np.array(moments)
+        return self._state

@@ -1,15 +1,13 @@
 """From each step's gain to outcomes, their weights by rank, and per-step utilities."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from fastc3po.risk import Profile
-from fastc3po_kernels import rank_weights
+from fastc3po.config.settings import Settings
+from fastc3po.learning.context import Figures
+from fastc3po_kernels import MAX_TRITON_OUTCOMES, Backend, rank_weights
 
 
 class Ranking(NamedTuple):
@@ -17,51 +15,97 @@ class Ranking(NamedTuple):
     weights: Tensor  # [N] of mean 1 by the paper's rule
 
 
-def rank(gains: Tensor, profile: Profile, estimator: str, tail: float) -> Ranking:
-    """Weigh the columns of `gains` [T, N] by the rank of their sums."""
-    outcomes = gains.sum(0)
-    if estimator == "exact":
-        return Ranking(outcomes, _like(outcomes, profile._exact_weights(_host(outcomes), tail)))
-    if profile._linear:
-        table = _fixed_table(profile, len(outcomes), tail, outcomes.device)
-    else:
-        table = _like(outcomes, profile._table(_host(outcomes), tail))
-    return Ranking(outcomes, rank_weights(outcomes, table))
+class _Tables(NamedTuple):
+    """Weights [N] by rank, worst first, in float64."""
+
+    losses: Tensor  # where the utility is negative
+    gains: Tensor
+
+    def of(self, utilities: Tensor) -> Tensor:
+        """[N] for a batch with these `utilities` [N]."""
+        ranks = torch.arange(len(utilities), device=utilities.device)
+        return self.losses.where(ranks < (utilities < 0).sum(), self.gains)
 
 
-def step_utilities(gains: Tensor, profile: Profile) -> Tensor:
-    """[T, N]: u(the sum so far) - u(the sum before), from `gains` [T, N]."""
-    if profile._linear:
-        return gains
-    sums = np.cumsum(np.pad(_host(gains), ((1, 0), (0, 0))), axis=0)
-    return _like(gains, np.diff(profile.utility(sums, sums[-1]), axis=0))
+def ranking_backend(count: int) -> Backend:
+    return "auto" if count <= MAX_TRITON_OUTCOMES else "torch"
 
 
-def above_baseline(outcomes: Tensor, profile: Profile) -> Tensor:
-    """[N]: u(outcome) - u(the mean outcome), from `outcomes` [N]."""
-    values = _host(outcomes)
-    utilities = profile.utility(np.r_[values, values.mean()], values)
-    return _like(outcomes, utilities[:-1] - utilities[-1])
+class Ranker:
+    """The run's risk profile, on the device. Outcomes span `share` [] of an episode."""
+
+    def __init__(self, settings: Settings, device: torch.device) -> None:
+        self._profile, self._exact = settings.risk, settings.estimator == "exact"
+        self._tables, self._true_tables = (
+            _Tables(
+                torch.tensor(self._profile.weights(settings.worlds, tail), device=device),
+                torch.tensor(self._profile._gain_weights(settings.worlds, tail), device=device),
+            )
+            for tail in (settings.tail, 0.0)
+        )
+
+    def rank(self, gains: Tensor, share: Tensor) -> Ranking:
+        """Weigh the columns of `gains` [T, N] by the rank of their sums."""
+        outcomes = gains.sum(0)
+        utilities = self._utility(outcomes, outcomes, share)
+        if self._exact:
+            baseline = self._baseline(outcomes, share)
+            return Ranking(outcomes, _exact_weights(utilities, baseline, self._tables).float())
+        table, backend = self._tables.of(utilities).float(), ranking_backend(len(outcomes))
+        return Ranking(outcomes, rank_weights(outcomes, table, backend=backend))
+
+    def step_utilities(self, gains: Tensor, share: Tensor) -> Tensor:
+        """[T, N]: u(the sum so far) - u(the sum before), from `gains` [T, N]."""
+        if self._profile._linear:
+            return gains
+        sums = torch.nn.functional.pad(gains.double(), (0, 0, 1, 0)).cumsum(0)
+        return self._utility(sums, sums[-1], share).diff(dim=0).float()
+
+    def above_baseline(self, outcomes: Tensor, share: Tensor) -> Tensor:
+        """[N]: u(outcome) - u(the mean outcome), from `outcomes` [N]."""
+        return (self._utility(outcomes, outcomes, share) - self._baseline(outcomes, share)).float()
+
+    def figures(self, ranking: Ranking, share: Tensor) -> Figures:
+        ordered, weights = ranking.outcomes.sort().values, ranking.weights.double()
+        utilities = self._utility(ordered, ordered, share)
+        same = torch.nn.functional.pad(ordered[1:] == ordered[:-1], (1, 1))
+        return {
+            "window_objective": (utilities * self._true_tables.of(utilities)).mean(),
+            "tied_share": (same[1:] | same[:-1]).double().mean(),
+            "effective_windows": weights.sum().square() / weights.square().sum().clamp(min=1e-300),
+        }
+
+    def _baseline(self, outcomes: Tensor, share: Tensor) -> Tensor:
+        """[1]"""
+        return self._utility(outcomes.double().mean(0, keepdim=True), outcomes, share)
+
+    def _utility(self, values: Tensor, outcomes: Tensor, share: Tensor) -> Tensor:
+        """In float64, and of the shape of `values`."""
+        if self._profile._needs_numpy:
+            # Non-finite outcomes are blamed on their source, and not on the user's function.
+            arrays = (each.nan_to_num(0, 0, 0).numpy(force=True) for each in (values, outcomes))
+            return torch.tensor(self._profile.utility(*arrays), device=values.device)
+        return self._profile._utility(values.double(), outcomes.double(), share)
 
 
-def ranking_metrics(ranking: Ranking, profile: Profile) -> dict[str, float]:
-    outcomes, weights = _host(torch.stack(list(ranking)))
-    _, repeats = np.unique(outcomes, return_counts=True)
-    return {
-        "window_objective": profile.statistic(outcomes),
-        "tied_share": float(repeats[repeats > 1].sum() / len(outcomes)),
-        "effective_windows": float(weights.sum() ** 2 / (np.square(weights).sum() or 1)),
-    }
+def _exact_weights(utilities: Tensor, baseline: Tensor, tables: _Tables) -> Tensor:
+    """[N] (ψ(R) - ψ(b)) / (u(R) - u(b)), with ψ = ∫ u′ w′(F), from u(R) [N] and u(b) [1]."""
+    ordered, last = utilities.sort().values, len(utilities) - 1
+    # ψ is piecewise linear in u. It bends at each outcome, and where losses turn to gains.
+    turn = torch.zeros_like(baseline).clamp(ordered[:1], ordered[-1:])
+    knots = torch.cat([ordered, turn]).sort().values
+    above = torch.searchsorted(ordered, knots[:-1], right=True)
+    loss, gain = (each[(above - 1).clamp(0, last)] + each[above.clamp(0, last)] for each in tables)
+    slopes = loss.where(knots[:-1] < 0, gain) / 2
+    at_knots = torch.nn.functional.pad((knots.diff() * slopes).cumsum(0), (1, 0))
 
+    def psi(points: Tensor) -> Tensor:
+        piece = (torch.searchsorted(knots, points, right=True) - 1).clamp(0, last)
+        return at_knots[piece] + (points - knots[piece]) * slopes[piece]
 
-@lru_cache(maxsize=1)
-def _fixed_table(profile: Profile, count: int, tail: float, device: torch.device) -> Tensor:
-    return torch.tensor(profile.weights(count, tail), dtype=torch.float32, device=device)
+    def level(points: Tensor) -> Tensor:
+        return (points - baseline).abs() <= 1e-9 * ordered.abs().max()
 
-
-def _host(tensor: Tensor) -> NDArray[np.float64]:
-    return tensor.double().cpu().numpy()
-
-
-def _like(model: Tensor, array: NDArray[np.float64]) -> Tensor:
-    return torch.tensor(array, dtype=model.dtype, device=model.device)
+    # Where the two utilities are equal, the ratio's limit is w′.
+    limit = (tables.of(utilities) * level(ordered)).sum() / level(ordered).sum()
+    return limit.where(level(utilities), (psi(utilities) - psi(baseline)) / (utilities - baseline))

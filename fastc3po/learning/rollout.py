@@ -3,6 +3,7 @@
 On our tasks, nothing is read back to the host.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -10,12 +11,11 @@ from torch import Tensor
 
 from fastc3po.devices import single_threaded
 from fastc3po.distributed import ProcessGroup
-from fastc3po.models.policy import Policy
 from fastc3po.worlds.protocol import MAX_EPISODE_STEPS, Worlds, endless_episode
 
 
 class Window(NamedTuple):
-    """Observations and actions stay with their process. Every process has all of the rest."""
+    """Observations and actions stay with their process. `joined` gives each all of the rest."""
 
     obs: Tensor  # [T, n, D] raw
     actions: Tensor  # [T, n, A] or [T, n] as sampled, before any scaling or clipping
@@ -35,11 +35,10 @@ _SIGNALS = Window._fields[3:-1]
 
 @torch.no_grad()
 def collect(
-    env: Worlds,
-    policy: Policy,
+    worlds: Worlds,
+    act: Callable[[Tensor, ProcessGroup], tuple[Tensor, Tensor]],
     obs: Tensor,
     length: int | None,
-    generator: torch.Generator,
     group: ProcessGroup,
 ) -> tuple[Window, Tensor]:
     """The window that starts at `obs` [n, D], and the observations at which the next starts.
@@ -47,11 +46,11 @@ def collect(
     Without a `length`, it lasts until every world has ended an episode.
     """
     rows, idle = [], []
-    ended = torch.zeros(env.count, dtype=torch.bool, device=env.device)
+    ended = torch.zeros(worlds.count, dtype=torch.bool, device=worlds.device)
     with single_threaded():
         for _ in range(length or MAX_EPISODE_STEPS):
-            actions = policy.distribution(obs).sample(generator, group)
-            step = env.step(policy.to_action(actions))
+            actions, scaled = act(obs, group)
+            step = worlds.step(scaled)
             rows.append((obs, actions, step.final_obs, *(getattr(step, key) for key in _SIGNALS)))
             if step.idle is not None:
                 idle.append(step.idle)
@@ -63,9 +62,13 @@ def collect(
         else:
             if length is None:
                 raise endless_episode()
-    columns = [torch.stack(column) for column in zip(*rows, strict=True)]
-    window = Window(*columns[:3], *(group.join(column, 1) for column in columns[3:]))
-    return (_restrict(window, ~group.join(torch.stack(idle), 1)) if idle else window), obs
+    window = Window(*(torch.stack(column) for column in zip(*rows, strict=True)))
+    return (_restrict(window, ~torch.stack(idle)) if idle else window), obs
+
+
+def joined(window: Window, group: ProcessGroup) -> Window:
+    shared = {key: getattr(window, key) for key in (*_SIGNALS, "live")}
+    return window._replace(**{key: group.join(x, 1) for key, x in shared.items() if x is not None})
 
 
 def first_episodes(window: Window) -> Window:

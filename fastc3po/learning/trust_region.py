@@ -6,7 +6,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fastc3po.learning.batch import Batch, Constraint
+from fastc3po.config.settings import Settings
+from fastc3po.learning.algorithm import PolicyStep
+from fastc3po.learning.batch import Batch
+from fastc3po.learning.context import Figures
 
 _SOLVER_ITERATIONS = 10
 _FISHER_ROWS = 4096  # The metric is estimated from at most these. The search checks all.
@@ -53,44 +56,52 @@ def best_step(
     return -excess / slope * costly + _stretch(along, metric, room)
 
 
-@torch.enable_grad()
-def trust_region_step(
-    batch: Batch,
-    max_kl: float,
-    damping: float,
-    generator: torch.Generator,
-    constraint: Constraint | None = None,
-) -> dict[str, float]:
-    """Take the best step of the local model, shrunk until the batch itself bears it out."""
-    parameters, rows = list(batch.actor.parameters()), batch.rows
+class TrustRegion(PolicyStep):
+    """Takes the best step of the local model, shrunk until the batch itself bears it out."""
 
-    def gradient(scalar: Tensor, differentiable: bool = False) -> Tensor:
-        parts = torch.autograd.grad(
-            scalar, parameters, retain_graph=True, create_graph=differentiable
-        )
-        return torch.cat([part.flatten() for part in parts])
+    reads_host = True
 
-    def slope_of(advantages: Tensor) -> Tensor:
-        return rows.group.add(gradient(batch.log_ratio() @ advantages / rows.size))
+    @torch.enable_grad()
+    def step(self, batch: Batch, remaining: Tensor) -> Figures:
+        actor, rows, samples = self.actor, batch.rows, batch.samples
+        parameters, max_kl = list(actor.parameters()), float(remaining) * self.settings.max_kl
 
-    sample, size = rows.shuffle(math.ceil(rows.size / _FISHER_ROWS), generator)[0]
-    with torch.no_grad():
-        before = batch.actor(batch.obs[sample])
-    kl_slope = gradient(batch.actor(batch.obs[sample]).kl(before).sum() / size, differentiable=True)
+        def gradient(scalar: Tensor, differentiable: bool = False) -> Tensor:
+            parts = torch.autograd.grad(
+                scalar, parameters, retain_graph=True, create_graph=differentiable
+            )
+            return torch.cat([part.flatten() for part in parts])
 
-    def fisher(vector: Tensor) -> Tensor:
-        return rows.group.add(gradient(kl_slope @ vector)) + damping * vector
+        def slope_of(advantages: Tensor) -> Tensor:
+            total = samples.log_ratio(actor) @ (advantages * rows.live)
+            return rows.group.add(gradient(total / rows.size))
 
-    limit = (slope_of(constraint.advantages), constraint.excess) if constraint else (None, 0.0)
-    step = best_step(fisher, max_kl, slope_of(batch.advantages), *limit)
-    return _search(batch, step, max_kl, constraint)
+        count = math.ceil(float(rows.size) / _FISHER_ROWS)
+        chosen, size = next(rows.shuffles(1, count, self.context.generator))[0]
+        with torch.no_grad():
+            before = actor(samples.obs[chosen])
+        kl = actor(samples.obs[chosen]).kl(before) @ rows.live[chosen] / size
+        kl_slope = gradient(kl, differentiable=True)
+
+        def fisher(vector: Tensor) -> Tensor:
+            return rows.group.add(gradient(kl_slope @ vector)) + self.settings.damping * vector
+
+        cost, excess = None, 0.0
+        if batch.limit:
+            cost, excess = slope_of(batch.limit.cost_advantages), float(batch.limit.excess)
+        step = best_step(fisher, max_kl, slope_of(samples.advantages), cost, excess)
+        kl, backtracks = _search(batch, step, max_kl, excess)
+        return {"kl": kl, "backtracks": torch.tensor(backtracks, device=kl.device)}
+
+    @classmethod
+    def floats_per_row(cls, settings: Settings) -> int:
+        return 8 * sum(settings.hidden)
 
 
 @torch.no_grad()
-def _search(
-    batch: Batch, step: Tensor, max_kl: float, constraint: Constraint | None
-) -> dict[str, float]:
-    parameters, mean = list(batch.actor.parameters()), batch.rows.mean
+def _search(batch: Batch, step: Tensor, max_kl: float, excess: float) -> tuple[Tensor, int]:
+    """Move the actor. Gives the KL [], and how often the step was shrunk."""
+    parameters, mean, limit = list(batch.actor.parameters()), batch.rows.mean, batch.limit
     start = torch.cat([parameter.flatten() for parameter in parameters])
 
     def move_to(point: Tensor) -> None:
@@ -98,17 +109,16 @@ def _search(
         for parameter, piece in zip(parameters, pieces, strict=True):
             parameter.copy_(piece.view_as(parameter))
 
-    # Over the limit, the gain may fall but the cost may not rise.
-    excess = constraint.excess if constraint else 0.0
     for backtracks in range(_BACKTRACKS):
         move_to(start + _SHRINK**backtracks * step)
-        change, kl = batch.log_ratio().expm1(), mean(batch.kl()).item()
-        gains = excess > 0 or mean(change * batch.advantages) >= 0
-        safe = constraint is None or mean(change * constraint.advantages) <= max(-excess, 0)
-        if math.isnan(kl) or (kl <= max_kl and gains and safe):  # the trainer reports a NaN
-            return {"kl": kl, "backtracks": backtracks}
+        change, kl = batch.samples.log_ratio(batch.actor).expm1(), batch.kl()
+        # Over the limit, the gain may fall but the cost may not rise.
+        gains = excess > 0 or mean(change * batch.samples.advantages) >= 0
+        safe = limit is None or mean(change * limit.cost_advantages) <= max(-excess, 0)
+        if kl.isnan() or (kl <= max_kl and gains and safe):  # the iteration reports a NaN
+            return kl, backtracks
     move_to(start)
-    return {"kl": 0.0, "backtracks": _BACKTRACKS}
+    return torch.zeros_like(kl), _BACKTRACKS
 
 
 def _stretch(direction: Tensor, metric: Linear, squared_length: float) -> Tensor:

@@ -1,5 +1,6 @@
 """The actors and the critic. All take normalised observations."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
@@ -8,30 +9,50 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fastc3po.devices import cached_blocks
 from fastc3po.models.distributions import Categorical, Gaussian
 
 
-class GaussianActor(nn.Module):
+class Actor(nn.Module, ABC):
+    def forward(self, obs: Tensor) -> Gaussian | Categorical:
+        """[..., D] to a distribution, which later updates leave as it is."""
+        return self.distribution(self.layers(obs))
+
+    @property
+    @abstractmethod
+    def layers(self) -> nn.Sequential:
+        """From [..., D] to means or logits."""
+
+    @abstractmethod
+    def distribution(self, outputs: Tensor) -> Gaussian | Categorical:
+        """From what `layers` gave."""
+
+
+class GaussianActor(Actor):
     def __init__(self, sizes: Sequence[int], log_std: float, clipped: bool) -> None:
         super().__init__()
         self.mean = _perceptron(sizes)
         self.log_std = nn.Parameter(torch.full((sizes[-1],), log_std))
         self._clipped = clipped
 
-    def forward(self, obs: Tensor) -> Gaussian:
-        """[..., D] to a distribution over [..., A], which later updates leave as it is."""
-        return Gaussian(self.mean(obs), self.log_std.clone(), self._clipped)
+    @property
+    def layers(self) -> nn.Sequential:
+        return self.mean
+
+    def distribution(self, outputs: Tensor) -> Gaussian:
+        return Gaussian(outputs, self.log_std.clone(), self._clipped)
 
 
-class CategoricalActor(nn.Module):
+class CategoricalActor(Actor):
     def __init__(self, sizes: Sequence[int]) -> None:
         super().__init__()
         self.logits = _perceptron(sizes)
 
-    def forward(self, obs: Tensor) -> Categorical:
-        """[..., D] to a distribution over [...]."""
-        return Categorical(self.logits(obs).log_softmax(-1))
+    @property
+    def layers(self) -> nn.Sequential:
+        return self.logits
+
+    def distribution(self, outputs: Tensor) -> Categorical:
+        return Categorical(outputs.log_softmax(-1))
 
 
 class ValueNetwork(nn.Module):
@@ -47,9 +68,9 @@ class ValueNetwork(nn.Module):
         return self.value(obs).squeeze(-1) * self.scale
 
     @torch.no_grad()
-    def rescale(self, targets: Tensor) -> None:
-        """Take the size of `targets` [B] as the unit, and keep every prediction as it is."""
-        scale = targets.square().mean().sqrt().clamp(min=1e-3)
+    def rescale(self, unit: Tensor) -> None:
+        """Predict in a new `unit` [], and keep every prediction as it is."""
+        scale = unit.clamp(min=1e-3)
         for parameter in self.value[-1].parameters():
             parameter.mul_(self.scale / scale)
         self.scale.copy_(scale)
@@ -82,13 +103,9 @@ class _Layers(nn.Sequential):
         """[..., D] to [..., outputs]."""
         rows = obs.reshape(-1, obs.shape[-1])
         tanh = _CpuTanh.apply if rows.is_cpu else torch.tanh_
-        results = []
-        for block in [rows] if torch.is_grad_enabled() else cached_blocks(rows):
-            for layer in self:
-                block = tanh(block) if isinstance(layer, nn.Tanh) else layer(block)
-            results.append(block)
-        whole = torch.cat(results) if len(results) > 1 else results[0]
-        return whole.view(*obs.shape[:-1], whole.shape[-1])
+        for layer in self:
+            rows = tanh(rows) if isinstance(layer, nn.Tanh) else layer(rows)
+        return rows.view(*obs.shape[:-1], rows.shape[-1])
 
 
 def _perceptron(sizes: Sequence[int]) -> nn.Sequential:

@@ -30,12 +30,13 @@ class Normaliser(nn.Module):
     def forward(self, obs: Tensor) -> Tensor:
         return (obs - self.shift).mul_(self.scale).clamp_(-LIMIT, LIMIT)
 
-    def absorb(self, obs: Tensor, group: ProcessGroup = ALONE) -> None:
-        """Add every member's `obs` [B, D] to the statistics."""
-        blocks, zero = cached_blocks(obs), torch.zeros_like(self.mean)
-        count = group.add(torch.full_like(self.count, len(obs)))
-        mean = group.add(sum((rows.double().sum(0) for rows in blocks), zero)) / count
-        squares = ((rows.double() - mean).square_().sum(0) for rows in blocks)
+    def absorb(self, obs: Tensor, live: Tensor | None = None, group: ProcessGroup = ALONE) -> None:
+        """Add every process's `obs` [B, D] to the statistics, where `live` [B] is 1."""
+        live = (torch.ones_like(obs[:, 0]) if live is None else live).double()
+        blocks = list(zip(cached_blocks(live), cached_blocks(obs), strict=True))
+        count, zero = group.add(live.sum()), torch.zeros_like(self.mean)
+        mean = group.add(sum((weights @ rows.double() for weights, rows in blocks), zero)) / count
+        squares = (weights @ (rows.double() - mean).square_() for weights, rows in blocks)
         variance = group.add(sum(squares, zero)) / count
         self.count += count
         share = count / self.count

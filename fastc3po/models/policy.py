@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from fastc3po.config.settings import OUTSIDE_ENGINE, Settings
 from fastc3po.errors import InputError
 from fastc3po.models.distributions import Categorical, Gaussian
-from fastc3po.models.networks import CategoricalActor, GaussianActor, seeded
+from fastc3po.models.networks import Actor, CategoricalActor, GaussianActor, seeded
 from fastc3po.models.normaliser import Normaliser
 from fastc3po.worlds.spaces import UNBOUNDED, Spaces
 
@@ -45,16 +45,11 @@ class Policy(nn.Module):
 
         sizes = [spaces.observation_size, *settings.hidden, spaces.action_size]
         with seeded(settings.seed):
-            self.actor = (
+            self.actor: Actor = (
                 CategoricalActor(sizes)
                 if spaces.choices
                 else GaussianActor(sizes, settings.initial_log_std, settings.clipped_actions)
             )
-
-    @property
-    def layers(self) -> nn.Sequential:
-        """From normalised observations to means or logits."""
-        return self.actor.logits if isinstance(self.actor, CategoricalActor) else self.actor.mean
 
     @torch.no_grad()
     def forward(self, obs: Any) -> Any:

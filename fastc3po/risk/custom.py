@@ -43,6 +43,10 @@ class Custom(Profile):
     def _linear(self) -> bool:
         return self.u is None
 
+    @property
+    def _needs_numpy(self) -> bool:
+        return self.u is not None
+
     def __str__(self) -> str:
         return "custom"
 

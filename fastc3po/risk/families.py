@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -101,22 +102,17 @@ class CPT(Profile):
     def distortion(self, p: ArrayLike) -> Floats:
         return _inverse_s(p, self.loss_eta)
 
-    def utility(self, values: ArrayLike, outcomes: ArrayLike) -> Floats:
-        reference = np.asarray(outcomes).mean() if self.reference is None else self.reference
-        gain = np.asarray(values, dtype=np.float64) - reference
-        return np.abs(gain) ** self.power * np.where(gain < 0, -self.loss_aversion, 1)
-
     @property
     def _linear(self) -> bool:
         return False
 
-    def _over(self, share: float) -> Profile:
-        if self.reference is None:
-            return self
-        return dataclasses.replace(self, reference=share * self.reference)
+    def _utility(self, values: Any, outcomes: Any, share: Any) -> Any:
+        gain = values - (outcomes.mean() if self.reference is None else share * self.reference)
+        size = abs(gain) ** self.power
+        return size * (gain >= 0) - self.loss_aversion * size * (gain < 0)
 
     def _gain_weights(self, count: int, tail: float) -> Floats:
-        return increments(lambda p: _inverse_s(p, self.gain_eta), count, tail)[::-1]
+        return increments(lambda p: _inverse_s(p, self.gain_eta), count, tail)[::-1].copy()
 
     def __str__(self) -> str:
         given = ",".join(f"{k}={value}" for k, value in vars(self).items() if value is not None)

@@ -1,7 +1,8 @@
-"""What every profile derives from its w and u: weights by rank, J, and J's true gradient."""
+"""What every profile derives from its w and u: weights by rank, and J."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,7 +21,7 @@ class Profile(ABC):
 
     def utility(self, values: ArrayLike, outcomes: ArrayLike) -> Floats:
         """u(values). A reference point that follows the batch takes it from `outcomes` [N]."""
-        return np.asarray(values, dtype=np.float64)
+        return self._utility(np.asarray(values, np.float64), np.asarray(outcomes, np.float64), 1.0)
 
     def weights(self, count: int, tail: float = 0.0) -> Floats:
         """[count] increments of w, of mean 1, for outcomes sorted worst first.
@@ -35,7 +36,9 @@ class Profile(ABC):
         outcomes = np.sort(np.asarray(outcomes, dtype=np.float64), axis=None)
         if not outcomes.size:
             raise InputError("The statistic of a risk profile needs at least one outcome.")
-        return float(np.mean(self.utility(outcomes, outcomes) * self._table(outcomes, 0.0)))
+        utilities, count = self.utility(outcomes, outcomes), len(outcomes)
+        table = np.where(utilities < 0, self.weights(count), self._gain_weights(count, 0.0))
+        return float(np.mean(utilities * table))
 
     # The rest serves the learner, and is no part of the public interface.
 
@@ -44,40 +47,18 @@ class Profile(ABC):
         """Whether u(r) = r, so that the weights by rank are the same for every batch."""
         return True
 
-    def _over(self, share: float) -> "Profile":
-        """This profile for outcomes that span `share` of an episode."""
-        return self
+    @property
+    def _needs_numpy(self) -> bool:
+        """Whether only `utility` gives u, so that the learner must call it on the host."""
+        return False
+
+    def _utility(self, values: Any, outcomes: Any, share: Any) -> Any:
+        """`utility` on arrays or tensors, for outcomes that span `share` of an episode."""
+        return values
 
     def _gain_weights(self, count: int, tail: float) -> Floats:
         """[count] in place of `weights` where the utility is not negative."""
         return self.weights(count, tail)
-
-    def _table(self, outcomes: Floats, tail: float) -> Floats:
-        """[N] weights for this batch of `outcomes` [N], worst first."""
-        losses = np.sort(self.utility(outcomes, outcomes)) < 0
-        count = len(outcomes)
-        return np.where(losses, self.weights(count, tail), self._gain_weights(count, tail))
-
-    def _exact_weights(self, outcomes: Floats, tail: float) -> Floats:
-        """[N] (ψ(R) - ψ(b)) / (u(R) - u(b)), with ψ = ∫ u′ w′(F) and b the mean outcome."""
-        count, utilities = len(outcomes), self.utility(outcomes, outcomes)
-        baseline = self.utility([outcomes.mean()], outcomes)
-        ordered = np.sort(utilities)
-        # ψ is piecewise linear in u. It bends at each outcome, and where losses turn to gains.
-        knots = np.unique(np.r_[ordered, np.clip(0, ordered[0], ordered[-1])])
-        below = np.searchsorted(ordered, knots[:-1], side="right")
-        loss, gain = self.weights(count, tail), self._gain_weights(count, tail)
-        slopes = np.where(
-            knots[:-1] < 0, loss[below - 1] + loss[below], gain[below - 1] + gain[below]
-        )
-        psi = np.r_[0, np.cumsum(np.diff(knots) * slopes / 2)]
-        rise = np.interp(utilities, knots, psi) - np.interp(baseline, knots, psi)
-        gaps = utilities - baseline
-        level = np.abs(gaps) <= 1e-9 * np.abs(ordered).max()
-        weights = rise / np.where(level, 1, gaps)
-        if level.any():  # the ratio's limit is w′
-            weights[level] = self._table(outcomes, tail)[level[np.argsort(utilities)]].mean()
-        return weights
 
 
 def increments(w: Callable[[ArrayLike], Floats], count: int, tail: float) -> Floats:

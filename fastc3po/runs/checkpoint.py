@@ -26,7 +26,9 @@ def require_known_format(path: Path, version: int) -> None:
 
 
 def write_checkpoint(path: Path, state: State) -> None:
-    tensors = {key: tensor.detach().cpu().contiguous() for key, tensor in state.items()}
+    tensors = {
+        key: tensor.detach().to("cpu", copy=True).contiguous() for key, tensor in state.items()
+    }
     checksums = {f"crc32.{key}": _checksum(tensor) for key, tensor in tensors.items()}
     write_atomically(path, safetensors.torch.save(tensors, {"format": str(FORMAT), **checksums}))
 

@@ -2,23 +2,15 @@
 
 from typing import Any
 
-from fastc3po.config.algorithms import ALGORITHMS
-from fastc3po.config.settings import DEFAULT_WORLDS, LITE_CPU_WORLDS, OUTSIDE_ENGINE, Settings
+from fastc3po.config.settings import OUTSIDE_ENGINE, Settings
 from fastc3po.errors import InputError
+from fastc3po.learning.algorithms import find_algorithm
 from fastc3po.risk.custom import Unstored
 from fastc3po.worlds.gym_task import GymTask
 from fastc3po.worlds.tasks import AnyTask
 
 # Thousands of whole episodes would make a run a handful of updates.
 _EPISODE_WORLDS = 32
-
-# Steps are cheap here, so the networks are smaller, and more worlds fill the CPU's lanes.
-_LITE_ON_A_CPU = {
-    "worlds": LITE_CPU_WORLDS,
-    "hidden": (64, 64),
-    "policy_lr": 2e-3,
-    "value_lr": 2e-3,
-}
 
 _OUTSIDE = {
     "engine": OUTSIDE_ENGINE,
@@ -27,7 +19,8 @@ _OUTSIDE = {
     "steps": 300_000,
     "worlds": 8,
     "window": 256,
-    "hidden": (64, 64),
+    "policy_lr": 1e-3,
+    "value_lr": 1e-3,
     "fade": 0.0,
     "epochs": 10,
     "minibatches": 8,
@@ -55,15 +48,14 @@ _PAPER = {
 }
 
 
-def complete_settings(
-    task: AnyTask, given: dict[str, Any], device: str, processes: int = 1
-) -> Settings:
-    """`given`, which is checked, over the preset, over the defaults. `device` is cpu or cuda."""
-    algorithm = ALGORITHMS[given.get("algo", Settings.algo)]
-    values: dict[str, Any] = {"risk": algorithm.default_risk, "worlds": DEFAULT_WORLDS[device]}
-    if (given.get("engine"), device) == ("lite", "cpu"):
-        values |= _LITE_ON_A_CPU
-    if algorithm.constraint:
+def complete_settings(task: AnyTask, given: dict[str, Any], processes: int = 1) -> Settings:
+    """`given`, which is checked, over the preset, over the defaults.
+
+    Neither the engine nor the device changes a setting, so that they can be compared.
+    """
+    algorithm = find_algorithm(given.get("algo", Settings.algo))
+    values: dict[str, Any] = {"risk": algorithm.risk}
+    if algorithm.constrained:
         values["penalty"] = 0.0
     if given.get("outcome") == "episode":
         values["worlds"] = _EPISODE_WORLDS
@@ -86,13 +78,11 @@ def require_consistent(task: AnyTask, settings: Settings, processes: int) -> Non
             "A custom risk profile is Python code, which no file holds. "
             "Give it in Python: risk=fastc3po.risk.Custom(w, u)."
         )
-    if settings.ladder != "tr" and settings.algo != "c3po":
-        raise InputError(f"--ladder {settings.ladder} is a stage of c3po, not of {settings.algo}.")
-    if settings.algorithm.constraint == "multiplier" and not settings.risk._linear:
+    if isinstance(task, GymTask) and settings.compile == "on":
         raise InputError(
-            f"{settings.algo} adds cost to reward, which needs a profile without a utility of its "
-            "own. Use wang, pow or cvar, or another algorithm."
+            f"{task.name} is an outside environment, which trains eagerly. Leave out --compile on."
         )
+    find_algorithm(settings.algo).check(settings)
     if settings.worlds % processes:
         raise InputError(
             f"{processes} processes cannot share {settings.worlds} worlds equally. "

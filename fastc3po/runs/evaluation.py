@@ -12,10 +12,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from fastc3po.config.settings import DEFAULT_WORLDS, Settings
+from fastc3po.config.settings import Settings
 from fastc3po.devices import single_threaded
 from fastc3po.errors import TrainingError
-from fastc3po.learning.metrics import require_rare_divergence
+from fastc3po.learning.episodes import require_rare_divergence
 from fastc3po.models.policy import Policy
 from fastc3po.risk import CVaR
 from fastc3po.risk.custom import Unstored
@@ -26,6 +26,7 @@ from fastc3po.worlds.tasks import AnyTask
 
 Columns = dict[str, NDArray[Any]]
 
+_WORLDS = {"cpu": 256, "cuda": 4096}  # enough to keep the device busy
 _COUNTS = ("length", "diverged", "dropped_contacts")
 
 
@@ -67,7 +68,7 @@ def batch_size(task: AnyTask, episodes: int, trained_worlds: int, device: torch.
     """Worlds to evaluate in: as many as in training, which is compiled, if that wastes little."""
     if isinstance(task, GymTask):
         return task.fixed_worlds or min(episodes, trained_worlds)
-    default = DEFAULT_WORLDS[device.type]
+    default = _WORLDS[device.type]
     enough = min(episodes, default)
     affordable = max(2 * episodes, default if device.type == "cuda" else 0)
     return trained_worlds if enough <= trained_worlds <= affordable else enough

@@ -35,7 +35,7 @@ def to_onnx(policy: Policy) -> bytes:
     value = apply("Sub", "obs", policy.normaliser.shift)
     value = apply("Mul", value, policy.normaliser.scale)
     value = apply("Clip", value, -LIMIT, LIMIT)
-    for layer in policy.layers:
+    for layer in policy.actor.layers:
         if isinstance(layer, nn.Linear):
             value = apply("Gemm", value, layer.weight.T, layer.bias)
         else:

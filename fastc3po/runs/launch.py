@@ -2,68 +2,82 @@
 
 import dataclasses
 import re
+from collections.abc import Generator, Iterable
 from contextlib import ExitStack
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
-from fastc3po.config.settings import Settings, read_settings
+from fastc3po.config.settings import Settings, read_seeds, read_settings
 from fastc3po.devices import resolve_device
 from fastc3po.distributed import join_group
-from fastc3po.errors import InputError
+from fastc3po.errors import InputError, TrainingError
 from fastc3po.risk import Profile
 from fastc3po.runs.checkpoint import read_checkpoint
 from fastc3po.runs.config_file import format_config, functions_of, read_config
 from fastc3po.runs.defaults import complete_settings, require_consistent
 from fastc3po.runs.folder import RunFolder
+from fastc3po.runs.progress import Progress
+from fastc3po.runs.side_by_side import Training, train_alone, train_side_by_side
+from fastc3po.runs.signals import StopRequest
 from fastc3po.runs.stored import Run
 from fastc3po.runs.trainer import Trainer
 from fastc3po.state import State
 from fastc3po.worlds.tasks import AnyTask, TaskArgument, find_task
 
+Place = str | PathLike[str]
 
+
+@overload
+def train(task: TaskArgument | None = None, *, seeds: None = None, **options: Any) -> Run: ...
+@overload
+def train(
+    task: TaskArgument | None = None, *, seeds: Iterable[int] | str, **options: Any
+) -> list[Run]: ...
 def train(
     task: TaskArgument | None = None,
     *,
-    out: str | PathLike[str] | None = None,
-    config: str | PathLike[str] | None = None,
+    seeds: Iterable[int] | str | None = None,
+    out: Place | None = None,
+    config: Place | None = None,
     progress: bool = True,
     **settings: Any,
-) -> Run:
+) -> Run | list[Run]:
     """Train on `task` into the new run folder `out`.
 
     `task` is a name, a task file, a `Task`, a Gymnasium id, or a function that makes a Gymnasium
     environment. `settings` are the flags of `fastc3po train`, and override the TOML file `config`.
+    With `seeds`, it trains a run for each, side by side in `out`/seed-N, and gives a list.
     """
-    file = None if config is None else read_config(Path(config).expanduser())
-    given = (file.settings if file else {}) | read_settings(settings)
-    if task is not None:
-        task = find_task(task)
-    elif file:
-        task = file.complete_task()
-    else:
-        raise InputError("Name a task, as in: fastc3po train PointGoal1")
-    group, device = join_group(resolve_device(given.get("device", Settings.device)))
-    chosen = complete_settings(task, given, device.type, group.size)
-    path = _default_folder(task, chosen) if out is None else Path(out).expanduser()
-    folder = RunFolder(group.poll(path)[0])
-    folder.require_vacant(format_config(task, chosen))
-    networks = _initial_networks(task, chosen)
-    with ExitStack() as resources:
-        trainer = Trainer(task, chosen, folder, group, device, progress, resources)
-        trainer.learner.adopt(networks)
-        trainer.start()
-    group.poll(None)  # the leader has written everything
-    return Run(folder.path)._with_code(task, chosen.risk)
+    task, given = read_request(task, config, settings)
+    if seeds is None:
+        name = f"seed{given.get('seed', Settings.seed)}"
+        return train_alone(plan_training(task, given, _folder(out, task, name), progress))
+
+    if settings.get("seed") is not None:
+        raise InputError("Give --seed or --seeds, not both.")
+    parent = _folder(out, task, "seeds")
+    if RunFolder(parent).record.exists():
+        raise InputError(f"{parent} is a run. Give the seeds a folder of their own.")
+    folders = {seed: parent / f"seed-{seed}" for seed in read_seeds("seeds", seeds)}
+    results = train_side_by_side(
+        [
+            plan_training(task, given | {"seed": seed}, folder, progress, in_company=True)
+            for seed, folder in folders.items()
+        ]
+    )
+    _require_success(dict(zip(folders.values(), results, strict=True)))
+    return [run for run in results if isinstance(run, Run)]
 
 
 def resume(
-    path: str | PathLike[str],
+    path: Place,
     steps: int | str | None = None,
     progress: bool = True,
     *,
     device: str | None = None,
+    compile: str | None = None,
     task: TaskArgument | None = None,
     risk: Profile | None = None,
 ) -> Run:
@@ -71,36 +85,108 @@ def resume(
 
     A run stores no code, so give a `task` or a `risk` again if it held Python functions.
     """
-    changes = read_settings({"steps": steps, "device": device, "risk": risk})
-    run = Run(path)
-    group, place = join_group(resolve_device(changes.get("device", run._settings.device)))
-    with ExitStack() as resources:
-        if group.leads:
-            resources.enter_context(run._folder.locked())
-        group.poll(None)
-        run = Run(path)  # as the last writer left it
-        settings = dataclasses.replace(run._settings, **changes)
-        saved = run._read_state()
-        step = int(saved["step"]) if saved else 0
-        if settings.total_steps < step and settings.steps < run._settings.steps:
-            raise InputError(f"The run is already at step {step:,}. --steps is the new total.")
-        if run._settings.steps <= step and settings.steps <= step:
-            if progress and group.leads:
-                print(f"{run.path} is finished, at step {step}. Extend it with a larger --steps.")
-            return run
+    changes = read_settings({"steps": steps, "device": device, "compile": compile, "risk": risk})
+    return train_alone(plan_resume(Path(path), changes, task, progress))
 
-        task = _same_task(run, task)
-        if str(settings.risk) != str(run._settings.risk):
-            raise InputError(f"The run's risk is {run._settings.risk}, and resuming keeps it.")
-        require_consistent(task, settings, group.size)
-        trainer = Trainer(task, settings, RunFolder(run.path), group, place, progress, resources)
-        if saved is None:
-            trainer.learner.adopt(_initial_networks(task, settings))
-        if progress and group.leads:
-            print(f"resuming from step {step}", flush=True)
-        trainer.resume(saved)
-    group.poll(None)
-    return Run(path)._with_code(task, settings.risk)
+
+def read_request(
+    task: TaskArgument | None, config: Place | None, settings: dict[str, Any]
+) -> tuple[AnyTask, dict[str, Any]]:
+    """The task and the checked settings that were given, in the file `config` or beside it."""
+    file = None if config is None else read_config(Path(config).expanduser())
+    given = (file.settings if file else {}) | read_settings(settings)
+    if task is not None:
+        return find_task(task), given
+    if file:
+        return file.complete_task(), given
+    raise InputError("Name a task, as in: fastc3po train PointGoal1")
+
+
+def plan_training(
+    task: AnyTask, given: dict[str, Any], path: Path, progress: bool, in_company: bool = False
+) -> Training:
+    group, device = join_group(resolve_device(given.get("device", Settings.device)))
+    if in_company and group.size > 1:
+        raise InputError("torchrun shares one run among its processes. Leave out --seeds.")
+    if given.get("init"):
+        given = {"hidden": Run(given["init"])._settings.hidden} | given
+    settings = complete_settings(task, given, group.size)
+    folder = RunFolder(group.poll(path)[0])
+    folder.require_vacant(format_config(task, settings))
+    networks = _initial_networks(task, settings)
+
+    def turns(stop: StopRequest) -> Generator[None, None, Run]:
+        display = Progress(
+            settings.total_steps, progress and group.leads, label=path.name * in_company
+        )
+        with ExitStack() as resources:
+            trainer = Trainer(task, settings, folder, group, device, display, resources)
+            trainer.learner.adopt(networks)
+            yield from trainer.start(stop)
+        group.poll(None)  # the leader has written everything
+        return Run(folder.path)._with_code(task, settings.risk)
+
+    return Training(device, turns)
+
+
+def plan_resume(
+    path: Path,
+    changes: dict[str, Any],
+    given_task: TaskArgument | None,
+    progress: bool,
+    in_company: bool = False,
+) -> Training:
+    first = Run(path)
+    group, device = join_group(resolve_device(changes.get("device", first._settings.device)))
+    shown = progress and group.leads
+
+    def turns(stop: StopRequest) -> Generator[None, None, Run]:
+        with ExitStack() as resources:
+            if group.leads:
+                resources.enter_context(first._folder.locked())
+            group.poll(None)
+            run = Run(path)  # as the last writer left it
+            settings = dataclasses.replace(run._settings, **changes)
+            saved = run._read_state()
+            step = int(saved["step"]) if saved else 0
+            if settings.total_steps < step and settings.steps < run._settings.steps:
+                raise InputError(f"The run is already at step {step:,}. --steps is the new total.")
+            if run._settings.steps <= step and settings.steps <= step:
+                if shown:
+                    print(
+                        f"{run.path} is finished, at step {step}. Extend it with a larger --steps."
+                    )
+                return run
+
+            task = _same_task(run, given_task)
+            if str(settings.risk) != str(run._settings.risk):
+                raise InputError(f"The run's risk is {run._settings.risk}, and resuming keeps it.")
+            require_consistent(task, settings, group.size)
+            display = Progress(settings.total_steps, shown, label=path.name * in_company)
+            trainer = Trainer(
+                task, settings, RunFolder(run.path), group, device, display, resources
+            )
+            if saved is None:
+                trainer.learner.adopt(_initial_networks(task, settings))
+            if shown:
+                print(f"resuming from step {step}", flush=True)
+            yield from trainer.resume(saved, stop)
+        group.poll(None)
+        return Run(path)._with_code(task, settings.risk)
+
+    return Training(device, turns)
+
+
+def _require_success(results: dict[Path, Run | Exception]) -> None:
+    failures = {path: each for path, each in results.items() if isinstance(each, Exception)}
+    if not failures:
+        return
+    first = next(iter(failures.values()))
+    if len(failures) == len(results) and len(set(map(str, failures.values()))) == 1:
+        raise first  # no seed's own doing
+    lines = (f"{path}: {error}" for path, error in failures.items())
+    heading = f"{len(failures)} of {len(results)} runs failed, and the rest are finished."
+    raise TrainingError("\n".join([heading, *lines])) from first
 
 
 def _same_task(run: Run, given: TaskArgument | None) -> AnyTask:
@@ -126,6 +212,8 @@ def _initial_networks(task: AnyTask, settings: Settings) -> State:
     return read_checkpoint(source._folder.checkpoint, ("policy.", "critic.", "cost_critic."))
 
 
-def _default_folder(task: AnyTask, settings: Settings) -> Path:
+def _folder(out: Place | None, task: AnyTask, kind: str) -> Path:
+    if out is not None:
+        return Path(out).expanduser()
     name = re.sub(r"[^\w-]+", "_", task.name)[:60]
-    return Path("runs") / f"{name}-seed{settings.seed}-{datetime.now():%Y%m%d-%H%M%S}"
+    return Path("runs") / f"{name}-{kind}-{datetime.now():%Y%m%d-%H%M%S}"

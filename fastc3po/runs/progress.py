@@ -1,5 +1,6 @@
 """Progress on standard error: a live line in a terminal, and a line now and then in a log."""
 
+import textwrap
 import time
 from datetime import timedelta
 from typing import Self
@@ -12,8 +13,9 @@ _LOG_INTERVAL_SECONDS = 10
 
 
 class Progress:
-    def __init__(self, total_steps: int, shown: bool, unit: str = "steps") -> None:
-        self._total, self._unit = total_steps, unit
+    def __init__(self, total_steps: int, shown: bool, unit: str = "steps", label: str = "") -> None:
+        """A `label` starts each line, for runs that share a terminal and so have no live line."""
+        self._total, self._unit, self._prefix = total_steps, unit, label and f"{label}: "
         self._console = Console(stderr=True, quiet=not shown, markup=False, highlight=False)
         self._live = Live(
             console=self._console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
@@ -28,7 +30,7 @@ class Progress:
         self._live.stop()
 
     def say(self, text: str) -> None:
-        self._console.print(Text(text), soft_wrap=True)
+        self._console.print(Text(textwrap.indent(text, self._prefix)), soft_wrap=True)
 
     def update(self, step: float, figures: str = "") -> None:
         now = time.monotonic()
@@ -40,7 +42,7 @@ class Progress:
             left = timedelta(seconds=round(max(0, self._total - step) / speed))
             parts += [f"{speed:,.{0 if speed >= 100 else 1}f} {self._unit}/s", f"{left} left"]
         line = "  ".join([*parts, figures]).rstrip()
-        live = self._console.is_interactive
+        live = self._console.is_interactive and not self._prefix
         if now - self._printed < (0.1 if live else _LOG_INTERVAL_SECONDS) and step < self._total:
             return
         self._printed = now

@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from statistics import fmean
 
-from fastc3po.learning.metrics import Metrics
+from fastc3po.learning.context import Metrics
 
 
 class StatusLine:

@@ -1,7 +1,6 @@
 """A stored run, and what can be done with it."""
 
 import dataclasses
-import os
 import warnings
 from contextlib import AbstractContextManager
 from os import PathLike
@@ -27,6 +26,7 @@ from fastc3po.worlds.gym_task import GymTask
 from fastc3po.worlds.protocol import Worlds
 from fastc3po.worlds.spaces import Spaces
 from fastc3po.worlds.tasks import AnyTask, TaskArgument, find_task, require_same_senses, spaces_of
+from fastc3po_envs.process import allowed_threads
 
 
 class Run:
@@ -160,7 +160,7 @@ class Run:
         if engine == engines.REFERENCE and not isinstance(task, GymTask):
             if device_name == "cuda":
                 raise InputError(f"{engine} runs on the CPU only. Leave out --device cuda.")
-            return engines.open_reference(task, min(episodes, os.cpu_count() or 1))
+            return engines.open_reference(task, min(episodes, allowed_threads()))
         if engine == self._settings.engine != OUTSIDE_ENGINE and self._physics_changed:
             then = self._record["physics_revision"]
             warnings.warn(

@@ -12,13 +12,15 @@ import torch
 
 import fastc3po_envs
 from fastc3po.config.settings import Settings
-from fastc3po.devices import describe_device
+from fastc3po.devices import describe_device, is_out_of_memory
 from fastc3po.distributed import ProcessGroup
 from fastc3po.errors import InputError, Interrupted, TrainingError
+from fastc3po.learning.algorithms import find_algorithm
+from fastc3po.learning.context import Metrics
 from fastc3po.learning.iteration import Iteration, learner_bytes
 from fastc3po.learning.learner import Learner
-from fastc3po.learning.metrics import Metrics
 from fastc3po.runs.checkpoint import write_checkpoint
+from fastc3po.runs.compile_choice import choose_compilation, choose_kernels
 from fastc3po.runs.config_file import format_config
 from fastc3po.runs.evaluation import batch_size, play, summarise
 from fastc3po.runs.folder import RunFolder, physics_revision
@@ -30,7 +32,6 @@ from fastc3po.state import State, section
 from fastc3po.worlds import engines
 from fastc3po.worlds.gym_task import GymTask
 from fastc3po.worlds.tasks import AnyTask, spaces_of
-from fastc3po_kernels import resolve_backend
 
 _CHECKPOINTS = 10
 _CHECKPOINT_SECONDS = 300
@@ -39,7 +40,8 @@ _CHECKPOINT_SECONDS = 300
 class Trainer:
     """Making one checks all that can be checked, and compiles and writes nothing.
 
-    `resources` closes what it opens. Only the group's leader writes and prints.
+    `resources` closes what it opens. Only the group's leader writes and prints. `start` and
+    `resume` pause whenever they have launched an iteration, so that other runs get their turn.
     """
 
     def __init__(
@@ -49,35 +51,39 @@ class Trainer:
         folder: RunFolder,
         group: ProcessGroup,
         device: torch.device,
-        progress: bool,
+        display: Progress,
         resources: ExitStack,
     ) -> None:
         self._task, self._settings, self._folder, self._team = task, settings, folder, group
         self._device, self._resources = device, resources
+        compilation = choose_compilation(task, settings, device, group.size)
         self._facts: dict[str, Any] = {
             "engine": settings.engine,
             "device": describe_device(device),
-            "kernels": resolve_backend("auto", device),
+            "kernels": choose_kernels(device, settings.worlds),
+            "path": str(compilation),
             "processes": group.size,
         }
         if settings.tensorboard:
             tensorboard_writer()
         count, engine = settings.worlds // group.size, settings.engine
         needed = learner_bytes(task, settings) // group.size
-        env = resources.enter_context(engines.open_task(task, engine, count, device, needed))
+        worlds = resources.enter_context(
+            engines.open_task(task, engine, count, device, needed, compilation.captured_steps)
+        )
         if settings.eval_every and group.leads:
             count = batch_size(task, settings.eval_episodes, count, device)
-            self._test_env = resources.enter_context(engines.open_task(task, engine, count, device))
-        self.learner = Learner(spaces_of(task), settings, device)
-        self._iteration = Iteration(task, env, self.learner, group)
-        self._display = resources.enter_context(
-            Progress(settings.total_steps, progress and group.leads)
-        )
+            self._test_worlds = resources.enter_context(
+                engines.open_task(task, engine, count, device)
+            )
+        self.learner = Learner(spaces_of(task), settings, device, compilation)
+        self._iteration = Iteration(task, worlds, self.learner, group)
+        self._display = resources.enter_context(display)
         self._log: MetricsLog | None = None
         self._saved_step: int | None = None
         self._saved_time = time.monotonic()
 
-    def start(self) -> None:
+    def start(self, stop: StopRequest) -> Iterator[None]:
         """Make the run folder, and train to the end."""
         folder, task, facts = self._folder, self._task, self._facts
         self._team.poll(None)  # so that no one is still checking that the folder is vacant
@@ -88,18 +94,18 @@ class Trainer:
             self._resources.enter_context(folder.locked())
             folder.require_vacant(config)
             folder.create(config, **facts)
-        with self._saying_how_to_go_on(), StopRequest() as stop:
+        with self._saying_how_to_go_on():
             self._begin(None)
-            self._iterate_until(stop)
+            yield from self._iterate_until(stop)
 
-    def resume(self, saved: State | None) -> None:
+    def resume(self, saved: State | None, stop: StopRequest) -> Iterator[None]:
         """Train to the end in a folder that is locked already, from any `saved` checkpoint."""
-        with self._saying_how_to_go_on(), StopRequest() as stop:
+        with self._saying_how_to_go_on():
             self._begin(saved)
             if self._team.leads:
                 config = format_config(self._task, self._settings)
                 self._folder.note_resume(config, **self._facts, step=self._iteration.step)
-            self._iterate_until(stop)
+            yield from self._iterate_until(stop)
 
     def _begin(self, saved: State | None) -> None:
         self._announce()
@@ -121,7 +127,9 @@ class Trainer:
             cause = f"Physics went from revision {revision} to {today}"
         try:
             self._iteration.restore(saved, keep_worlds=cause is None)
-        except (KeyError, RuntimeError, ValueError) as error:
+        except (KeyError, ValueError) as error:
+            if is_out_of_memory(error):
+                raise
             raise InputError(
                 f"{self._folder.checkpoint} does not fit {self._folder.config.name}. "
                 "Undo any edit to that file."
@@ -130,7 +138,7 @@ class Trainer:
         if cause:
             self._display.say(f"{cause}: the learner is kept, and the worlds restart.")
 
-    def _iterate_until(self, stop: StopRequest) -> None:
+    def _iterate_until(self, stop: StopRequest) -> Iterator[None]:
         iteration, settings, line = self._iteration, self._settings, StatusLine()
         while not iteration.finished:
             # Clocks and signals differ between processes, so they are put to the group.
@@ -142,7 +150,9 @@ class Trainer:
                 raise Interrupted(f"Stopped by {signal.Signals(number).name}.", number)
 
             before = iteration.step
-            metrics = iteration.iterate()
+            iteration.launch()
+            yield
+            metrics = iteration.read()
             if self._log:
                 every = settings.eval_every
                 if every and (iteration.step // every > before // every or iteration.finished):
@@ -162,7 +172,7 @@ class Trainer:
 
     def _test(self) -> Metrics:
         task, settings = self._task, self._settings
-        sums = play(self._test_env, self.learner.policy, task, settings.eval_episodes, seed=0)
+        sums = play(self._test_worlds, self.learner.policy, task, settings.eval_episodes, seed=0)
         summary = summarise(sums, task, settings, {}).summary
         metrics = {f"eval_{name}": summary[name]["mean"] for name in ("return", "cost", "outcome")}
         self._display.say(
@@ -177,16 +187,19 @@ class Trainer:
         batch = f"{settings.worlds:,} whole episodes"
         if settings.outcome == "window":
             batch = f"{settings.worlds:,} windows of {settings.window:,} steps"
-        limit = f", cost limit {settings.cost_limit:g}" if settings.algorithm.constraint else ""
+        constrained = find_algorithm(settings.algo).constrained
+        limit = f", cost limit {settings.cost_limit:g}" if constrained else ""
         processes = f" in {self._team.size} processes" if self._team.size > 1 else ""
         self._display.say(
             f"Training {self._task.name} with {settings.algo}, risk {settings.risk}, penalty "
             f"{settings.penalty:g}{limit}: {settings.total_steps:,} steps, in batches of {batch}\n"
             f"Device {found['device']}{processes}, engine {settings.engine}, "
-            f"kernels {found['kernels']}, folder {self._folder.path}"
+            f"kernels {found['kernels']}, folder {self._folder.path}\nPath: {found['path']}"
         )
         if isinstance(self._task, fastc3po_envs.Task):
-            self._display.say("Compiling the simulator; later runs reuse the result.")
+            self._display.say(
+                "Compiling what is not yet in the cache; later runs reuse the result."
+            )
 
     @contextmanager
     def _saying_how_to_go_on(self) -> Iterator[None]:
@@ -208,4 +221,11 @@ class Trainer:
             raise TrainingError(
                 f"Training in {self._folder.path} failed: {error}. {kept()} "
                 f"Once that is mended, continue with: {command}"
+            ) from error
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            raise TrainingError(
+                f"Training in {self._folder.path} ran out of memory on {self._facts['device']}. "
+                f"{kept()} Once more is free, continue with: {command}"
             ) from error

@@ -19,7 +19,7 @@ from fastc3po.study.statistics import Floats
 MAX_RUNS = 10_000
 
 # Runs that differ only by these are repeats of one experiment.
-_INCIDENTAL = ("seed", "device", "eval_every", "eval_episodes", "tensorboard")
+_INCIDENTAL = ("seed", "device", "compile", "eval_every", "eval_episodes", "tensorboard")
 
 
 class Curves(NamedTuple):

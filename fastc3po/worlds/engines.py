@@ -28,19 +28,29 @@ REFERENCE = "safety-gymnasium"
 
 
 def open_task(
-    task: AnyTask, engine: str, count: int, device: torch.device, learner_bytes: int = 0
+    task: AnyTask,
+    engine: str,
+    count: int,
+    device: torch.device,
+    learner_bytes: int = 0,
+    captured: bool = False,
 ) -> AbstractContextManager[TrainingWorlds]:
-    """`count` worlds of one of our tasks, or of an outside one."""
+    """`count` worlds of any task. `captured` is for `mjx` on a GPU."""
     if isinstance(task, GymTask):
         require_memory(device, count, learner_bytes)
         return closing(GymWorlds(task, count, device))
-    return open_simulator(task, engine, count, device, learner_bytes)
+    return open_simulator(task, engine, count, device, learner_bytes, captured)
 
 
 def open_simulator(
-    task: Task, engine: str, count: int, device: torch.device, learner_bytes: int = 0
+    task: Task,
+    engine: str,
+    count: int,
+    device: torch.device,
+    learner_bytes: int = 0,
+    captured: bool = False,
 ) -> AbstractContextManager["Simulator"]:
-    return closing(_simulator(task, engine, count, device, learner_bytes))
+    return closing(_simulator(task, engine, count, device, learner_bytes, captured))
 
 
 def make_worlds(
@@ -52,7 +62,12 @@ def make_worlds(
 
 
 def _simulator(
-    task: TaskSource, engine: str, count: int, device: torch.device, learner_bytes: int = 0
+    task: TaskSource,
+    engine: str,
+    count: int,
+    device: torch.device,
+    learner_bytes: int = 0,
+    captured: bool = False,
 ) -> "Simulator":
     """Once it is clear that the worlds fit beside the learner."""
     task, engine = checked(task, engine)
@@ -66,7 +81,7 @@ def _simulator(
 
     from fastc3po.worlds.mjx import MjxTensorWorlds
 
-    simulator = MjxTensorWorlds(task, count, device)
+    simulator = MjxTensorWorlds(task, count, device, captured)
     require_memory(device, count, count * simulator.worlds.env.bytes_per_world + learner_bytes)
     return simulator
 

@@ -1,4 +1,4 @@
-"""`lite` as the learner's environment. Its kernel reads and writes Torch's own tensors."""
+"""`lite` as the learner's worlds. Its kernel reads and writes Torch's own tensors."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastc3po.devices import cuda_advice
 from fastc3po.errors import InputError
 from fastc3po.worlds.protocol import Step, checked_actions
 from fastc3po_envs import Task
@@ -68,7 +69,6 @@ def _require_working_gpu(device: torch.device) -> None:
 
     if not lite_has_gpu():
         raise InputError(
-            f"Torch can use {device}, but numba-cuda is missing or cannot. Install it with "
-            "pip install 'fastc3po[cuda]', or pass --device cpu."
+            f"Torch can use {device}, but numba-cuda is missing or cannot. {cuda_advice()}"
         )
     check_gpu(device.index)

@@ -9,24 +9,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastc3po.errors import InputError
+from fastc3po.devices import cuda_advice, is_out_of_memory
+from fastc3po.errors import InputError, compilation_error
 from fastc3po.worlds.protocol import Step, checked_actions
 from fastc3po_envs import Task
 from fastc3po_envs.runtime import configure_jax
+from fastc3po_envs.transition import ENOUGH_ALIKE
 
 
 def jax_device(device: torch.device) -> Any:
     """JAX's handle on `device`."""
     configure_jax()
     try:
-        return jax.local_devices(backend=device.type)[device.index or 0]
-    # JAX asserts when JAX_PLATFORMS leaves it no backend at all.
-    except (RuntimeError, IndexError, AssertionError) as error:
-        fix = (
-            "Install its CUDA build with pip install 'fastc3po[cuda]', or pass --device cpu."
-            if device.type == "cuda"
-            else "Unset JAX_PLATFORMS, or add cpu to it."
+        found = jax.local_devices(backend=device.type)
+        # JAX may see only some of the cards, so their places in its list say nothing.
+        return (
+            found[0]
+            if device.type == "cpu"
+            else {x.local_hardware_id: x for x in found}[device.index]
         )
+    # JAX asserts when JAX_PLATFORMS leaves it no backend at all.
+    except (RuntimeError, KeyError, AssertionError) as error:
+        fix = cuda_advice() if device.type == "cuda" else "Unset JAX_PLATFORMS, or add cpu to it."
         raise InputError(f"Torch can use {device}, but JAX cannot ({error}). {fix}") from None
 
 
@@ -75,14 +79,14 @@ class Bridge:
 
 
 class MjxTensorWorlds:
-    """`mjx` as the learner's environment."""
+    """`mjx` as the learner's worlds. A `captured` step leaves its loops to the device."""
 
-    def __init__(self, task: Task, count: int, device: torch.device) -> None:
+    def __init__(self, task: Task, count: int, device: torch.device, captured: bool) -> None:
         from fastc3po_envs.mjx.worlds import MjxWorlds
 
         self.task, self.count, self.device = task, count, device
         self.worlds = MjxWorlds(task, count, jax_device(device))
-        self._bridge = Bridge(device)
+        self._bridge, self._to_capture = Bridge(device), captured
 
     def reset(self, seed: int = 0, *, stagger: bool = False, first_world: int = 0) -> Tensor:
         obs = self.worlds.reset(seed, stagger=stagger, first_world=first_world)
@@ -90,6 +94,8 @@ class MjxTensorWorlds:
 
     def step(self, actions: Tensor) -> Step:
         actions = checked_actions(actions, self.count, self.device)
+        if self._to_capture:
+            self._capture()
         return Step(*self._bridge.to_torch(self.worlds.step(self._bridge.to_jax(actions))))
 
     def snapshot(self) -> dict[str, Tensor]:
@@ -101,3 +107,14 @@ class MjxTensorWorlds:
 
     def close(self) -> None:
         self._bridge.close()
+
+    def _capture(self) -> None:
+        what, self._to_capture = "captured step of mjx", False
+        try:
+            alike = self.worlds.capture_step()
+        except jax.errors.JaxRuntimeError as error:
+            if is_out_of_memory(error):
+                raise
+            raise compilation_error(what, error) from error
+        if alike < ENOUGH_ALIKE:
+            raise compilation_error(what, f"only {alike:.0%} of worlds step as in its plain twin")

@@ -93,6 +93,16 @@ assert not {"torch", "jax"} & sys.modules.keys()
         assert f"--{setting.name.replace('_', '-')} " in text
 
 
+@pytest.mark.parametrize(("arguments", "platforms"), [("", "cpu"), ("sys.argv[1:]", "None")])
+def test_the_command_keeps_jax_off_the_gpu_but_leaves_a_callers_program_alone(arguments, platforms):
+    script = f"import os, sys, fastc3po.cli as cli; cli.main({arguments}); "
+    script += "print(os.environ.get('JAX_PLATFORMS'))"
+    line = ["train", "PointGoal0", "--device", "cpu", "--init", "missing"]
+    variables = {name: value for name, value in os.environ.items() if name != "JAX_PLATFORMS"}
+    out = subprocess.check_output([sys.executable, "-c", script, *line], env=variables, text=True)
+    assert out.strip() == platforms
+
+
 def test_a_closed_pipe_gives_no_traceback():
     reader, writer = os.pipe()
     os.close(reader)
@@ -103,6 +113,7 @@ def test_a_closed_pipe_gives_no_traceback():
 
 
 def test_the_doctor_finds_every_library_and_names_a_broken_part(cli, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")  # fusing has slow tests of its own
     status, out, _ = cli("doctor")
     assert status == 0 and "FAILED" not in out
     assert out.count("not installed") == (sys.platform != "linux")  # Triton is for Linux only

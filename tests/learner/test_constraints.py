@@ -7,19 +7,17 @@ import pytest
 import torch
 from scipy.optimize import minimize
 
-from fastc3po.config.settings import Settings
 from fastc3po.learning import trust_region
 from fastc3po.learning.iteration import Iteration
-from fastc3po.learning.multiplier import Multiplier
 from fastc3po.learning.trust_region import best_step
 from fastc3po_envs import load_task
 from tests.learner.toys import Throttle
-from tests.learner.updates import new_learner, update, window_of
+from tests.learner.updates import iterate, new_learner, update, window_of
 
 
 def trpo_step(seed, **options):
     """The metrics, and the KL and the surrogate gain by torch.distributions in float64."""
-    learner = new_learner(algo="trpo", seed=seed, gamma=0, **options)
+    learner = new_learner(algo="trpo", seed=seed, gamma=0, worlds=64, **options)
     window, before = window_of(torch.zeros(8, 64), seed), copy.deepcopy(learner.policy.actor)
     # Actions near a target that depends on the observation pay, so the spread shrinks too.
     reward = -(window.actions - 0.3 * window.obs[..., :2]).square().sum(-1)
@@ -75,24 +73,28 @@ def test_cpos_step_solves_its_program_as_scipy_does(seed, case, excess):
     np.testing.assert_allclose(step, expected, atol=1e-5)
 
 
+def new_multiplier(**options):
+    multiplier = new_learner(algo="ppo-lag", **options)._multiplier
+    return lambda *numbers: multiplier.update(*torch.tensor(numbers, dtype=torch.float64)).item()
+
+
 def test_at_the_papers_batch_the_multiplier_is_adam_on_a_softplus():
-    multiplier = Multiplier(Settings(multiplier_gain=0))
+    respond = new_multiplier(multiplier_gain=0)
     x = torch.tensor(np.log(np.e - 1), requires_grad=True)
     adam = torch.optim.Adam([x], lr=0.05)
     for cost in np.random.default_rng(0).uniform(0, 60, 50):
         x.grad = torch.tensor(25 - cost)
         adam.step()
-        multiplier.update(cost, 30_000)
-        assert multiplier.value == pytest.approx(np.logaddexp(0, x.item()), rel=1e-9)
+        assert respond(cost, 30_000) == pytest.approx(np.logaddexp(0, x.item()), rel=1e-9)
 
 
 @pytest.mark.parametrize("batch", [8 * 32, 256 * 32, 4096 * 32])
 def test_the_multipliers_pace_is_set_by_steps_and_not_by_batches(batch):
     def final(batch):
-        multiplier, rng = Multiplier(Settings()), np.random.default_rng(0)
+        respond, rng = new_multiplier(), np.random.default_rng(0)
         for _ in range(round(3e6 / batch)):  # a smaller batch has the noisier estimate
-            multiplier.update(60 + rng.normal(0, 1000 / batch**0.5), batch)
-        return multiplier.value
+            value = respond(60 + rng.normal(0, 1000 / batch**0.5), batch)
+        return value
 
     assert final(30_000) > 6
     assert final(batch) == pytest.approx(final(30_000), rel=0.05)
@@ -121,7 +123,7 @@ def test_a_constrained_learner_ends_at_its_limit(algo, limit, worlds, steps):
     trainer, rows = Iteration(load_task("PointGoal1"), Throttle(worlds), learner), []
     trainer.start()
     while not trainer.finished:
-        rows.append(trainer.iterate())
+        rows.append(iterate(trainer))
     late = rows[-len(rows) // 10 :]
     assert np.mean([row["cost_estimate"] for row in late]) == pytest.approx(limit, rel=0.15)
     assert np.mean([row["return_estimate"] for row in late]) > 0.8 * 2.5 * limit**0.5

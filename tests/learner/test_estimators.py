@@ -7,7 +7,8 @@ from scipy.optimize import brentq
 from scipy.stats import norm
 
 import fastc3po
-from fastc3po.learning.ranking import rank
+from fastc3po.config.settings import Settings
+from fastc3po.learning.ranking import Ranker
 from fastc3po.risk import Wang
 from fastc3po.risk.families import parse
 from tests.learner.objectives import OBJECTIVES, normal, wang
@@ -24,7 +25,9 @@ def estimate(monkeypatch):
     """The learner's gradient [BATCHES, K], from outcomes [BATCHES, N] and their scores [K, ...]."""
 
     def gradients(outcomes, scores, risk, estimator):
-        learner = new_learner(risk=risk, estimator=estimator, ladder="base", tail=0, window=1)
+        learner = new_learner(
+            risk=risk, estimator=estimator, ladder="base", tail=0, window=1, worlds=COUNT
+        )
         factors = [
             # The learner divides by the utilities' spread, which is undone here.
             coefficients(learner, window_of(batch[None]), monkeypatch, episode_steps=1)[0]
@@ -64,9 +67,8 @@ def test_estimators_match_their_closed_forms(estimate, risk, estimator, expected
 
 def test_the_papers_rule_depends_on_its_baseline():
     outcomes, scores = standard_normal()
-    weights = [
-        rank(torch.tensor(each[None]).float(), Wang(ETA), "paper", 0)[1] for each in outcomes
-    ]
+    ranker = Ranker(Settings(risk=Wang(ETA), tail=0, worlds=COUNT), torch.device("cpu"))
+    weights = [ranker.rank(torch.tensor(each[None]).float(), 1).weights for each in outcomes]
     estimates = (torch.stack(weights).numpy() * (outcomes + 1) * scores).mean(axis=2).T
     assert_within_sampling_error(estimates, [1 + ETA**2 - ETA, ETA**2 - ETA**3 - 2 * ETA], 0.04)
 

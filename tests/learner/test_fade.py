@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from fastc3po.learning.optimiser import Optimiser
 from tests.learner.updates import new_learner, update, window_of
 
 WINDOW = window_of(np.random.default_rng(0).normal(size=(6, 10)))
-RATE = 1e-8  # The learner itself all but leaves the noise alone.
+RATE = 0.01
 LEFT = 1 - np.arange(10) / 10
 
 
@@ -17,17 +16,16 @@ def follow(monkeypatch):
     """Ten updates from `log_std`. Gives it after each, [10, 2], and the policy's rates [10]."""
 
     def run(log_std, **options):
-        learner = new_learner(worlds=10, window=6, steps=600, policy_lr=RATE, **options)
+        learner = new_learner(worlds=10, window=6, steps=600, policy_lr=RATE, epochs=1, **options)
         noise, path, rates = learner.policy.actor.log_std.detach(), [], []
         noise.copy_(torch.tensor(log_std))
 
-        def set_rate(rate):
-            rates.append(rate)
-            Optimiser.set_rate(learner._optimiser, rate)
+        def epoch(data, rows, minibatches, rate, skip):
+            rates.append(rate.item())
 
-        monkeypatch.setattr(learner._optimiser, "set_rate", set_rate)
+        monkeypatch.setattr(learner._policy_step._optimiser, "epoch", epoch)
         for left in LEFT:
-            update(learner, WINDOW, left=left)
+            update(learner, WINDOW, remaining=left)
             path.append(noise.tolist())
         return np.array(path), np.array(rates)
 

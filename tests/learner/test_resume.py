@@ -35,14 +35,14 @@ def during_iteration(monkeypatch):
     """Does something once, as the given iteration begins."""
 
     def arrange(number, action):
-        iterate, calls = Iteration.iterate, count(1)
+        launch, calls = Iteration.launch, count(1)
 
-        def disturbed(trainer):
+        def disturbed(iteration):
             if next(calls) == number:
                 action()
-            return iterate(trainer)
+            return launch(iteration)
 
-        monkeypatch.setattr(Iteration, "iterate", disturbed)
+        monkeypatch.setattr(Iteration, "launch", disturbed)
 
     return arrange
 
@@ -187,6 +187,24 @@ def test_an_edited_shape_is_refused(unfinished, cli, edit):
     assert status == 2 and "does not fit" in error
 
 
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB"),
+        ValueError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 2147483648 bytes."),
+        MemoryError(),
+    ],
+)
+def test_running_out_of_memory_on_resume_is_named(unfinished, cli, monkeypatch, error):
+    def restore(*_):
+        raise error
+
+    unfinished()
+    monkeypatch.setattr(Homing, "restore", restore)
+    status, _, message = cli("resume run")
+    assert status == 1 and "ran out of memory" in message and "edit" not in message
+
+
 def test_a_second_writer_is_refused(train, during_iteration, cli):
     answers = []
     during_iteration(3, lambda: answers.append(cli("resume run")))
@@ -243,6 +261,7 @@ def test_init_starts_from_another_runs_networks(train):
         torch.testing.assert_close(states[0][key], states[1][key])
     with pytest.raises(fastc3po.InputError, match="--hidden 16"):
         train(init="run", out="other", hidden=(8,))
+    assert train(init="run", out="heir", hidden=None, steps=1)._settings.hidden == (16,)
     with pytest.raises(fastc3po.InputError, match="does not fit SafetyCarGoal1"):
         train(init="run", out="other", task="CarGoal1")
     assert not Path("other").exists()

@@ -33,9 +33,9 @@ def test_a_resumed_run_equals_an_unbroken_one(monkeypatch):
         return abs(events.action[0])
 
     task = dataclasses.replace(SMALL["task"], cost_function=cost_of_moving)
-    options, iterate = SMALL | {"task": task, "worlds": 32}, Iteration.iterate
+    options, launch = SMALL | {"task": task, "worlds": 32}, Iteration.launch
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Iteration, "iterate", lambda t: iterate(t) if t.iteration < 2 else 1 / 0)
+        patch.setattr(Iteration, "launch", lambda t: launch(t) if t.number < 2 else 1 / 0)
         fastc3po.train(**options)
     run, unbroken = fastc3po.resume("run", task=task), fastc3po.train(**options | {"out": "whole"})
     assert same_state(run, unbroken) and read_metrics(run) == read_metrics(unbroken)

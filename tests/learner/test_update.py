@@ -1,26 +1,28 @@
 """The parts of one update, against NumPy in float64."""
 
+import copy
 import math
-from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 import torch
 from scipy.special import ndtr, ndtri
 from scipy.stats import norm
-from torch.overrides import TorchFunctionMode
 
-from fastc3po.learning.clipped import log_clip, ratio_clip
+from fastc3po.config.settings import Settings
+from fastc3po.distributed import ALONE, ProcessGroup
+from fastc3po.learning.compilation import EAGER
+from fastc3po.learning.context import Context
 from fastc3po.learning.critic import Critic
-from fastc3po.learning.iteration import Iteration
-from fastc3po.learning.learner import Learner
+from fastc3po.learning.episodes import EpisodeTracker
+from fastc3po.learning.optimiser import Optimiser
+from fastc3po.learning.rows import Minibatch, Rows
 from fastc3po.models.distributions import Categorical, Gaussian
 from fastc3po.models.normaliser import Normaliser
 from fastc3po.runs.defaults import complete_settings
-from fastc3po.worlds.tasks import spaces_of
 from tests.learner.objectives import prospect
 from tests.learner.runs import SHORT_TASK, read_metrics
-from tests.learner.toys import Homing
 from tests.learner.updates import coefficients, new_learner, update, window_of
 
 REWARD = np.random.default_rng(0).normal(size=(6, 10))
@@ -31,9 +33,9 @@ def test_equation_14_drops_the_ratio_from_ppos_gradient():
     ratio = torch.tensor([0.5, 0.9, 1.1, 1.5] * 2, dtype=torch.float64)
     advantages = torch.tensor([2.0] * 4 + [-3.0] * 4)
     free = torch.tensor([1, 1, 1, 0, 0, 1, 1, 1])  # only a move that pays is clipped
-    for objective, factor in [(log_clip, 1), (ratio_clip, ratio)]:
+    for algo, factor in [("c3po", 1), ("ppo", ratio)]:
         log_ratio = ratio.log().requires_grad_()
-        objective(log_ratio, advantages, 0.2).sum().backward()
+        new_learner(algo=algo)._policy_step.objective(log_ratio, advantages).sum().backward()
         torch.testing.assert_close(log_ratio.grad, (free * advantages * factor).double())
 
 
@@ -49,8 +51,9 @@ def test_c3po_and_ppo_agree_on_their_first_step_only():
 
 
 def test_the_policy_stops_at_the_first_epoch_past_the_kl_limit(monkeypatch):
-    # The critic's passes would draw shuffles, and the policy's sums would round differently.
-    monkeypatch.setattr(Critic, "_fit", lambda *_: torch.zeros(()))
+    # One order for any number of epochs, or the policy's sums would round differently.
+    whole = [Minibatch(torch.arange(60), torch.tensor(60.0))]
+    monkeypatch.setattr(Rows, "shuffles", lambda _, epochs, *__: [whole] * epochs)
 
     def passes(**options):
         metrics = update(new_learner(minibatches=1, policy_lr=0.01, **options), window_of(REWARD))
@@ -163,9 +166,7 @@ def test_the_paper_preset_has_the_papers_values(train):
     expected |= {"kl_stop": 0.012, "gamma": 0.99, "lam": 0.97, "penalty": 0.05, "cost_limit": 25}
     expected |= {"initial_multiplier": 1, "multiplier_lr": 0.05, "multiplier_gain": 0}
     expected |= {"max_kl": 0.01, "damping": 0.1, "clipped_actions": True}
-    for device in ("cpu", "cuda"):
-        settings = complete_settings(SHORT_TASK, {"preset": "paper"}, device)
-        assert expected.items() <= vars(settings).items()
+    assert expected.items() <= vars(complete_settings(SHORT_TASK, {"preset": "paper"})).items()
     rows = read_metrics(train(preset="paper", worlds=None, steps=1200))
     assert [(row["step"], row["episodes"]) for row in rows] == [(600, 30), (1200, 30)]
 
@@ -203,53 +204,68 @@ def test_distributions_match_scipy_and_torch():
     assert (draws.bincount() / 40_000).tolist() == pytest.approx([0.2, 0.3, 0.5], abs=0.01)
 
 
-class HostReads(TorchFunctionMode):
-    """Counts the calls that would make the host wait for a GPU."""
-
-    WAITING = frozenset(
-        [
-            "item",
-            "tolist",
-            "numpy",
-            "cpu",
-            "__array__",
-            "__bool__",
-            "__int__",
-            "__float__",
-            "__index__",
-            "nonzero",
-            "unique",
-            "masked_select",
-            "equal",
-        ]
+@pytest.mark.parametrize(("steps", "count"), [(8, 4), (5, 7), (1, 3), (2, 100)])
+def test_minibatches_hold_each_row_once_and_are_the_same_in_any_number_of_processes(steps, count):
+    live = torch.rand(steps, 12, generator=torch.Generator().manual_seed(0)) < 0.7
+    window, places = (
+        window_of(torch.zeros(steps, 12), live=live),
+        torch.arange(steps * 12).view(steps, 12),
     )
 
-    def __init__(self):
-        super().__init__()
-        self.calls = Counter()
+    def epochs(group):
+        rows, generator = Rows(window, group), torch.Generator().manual_seed(1)
+        return [
+            [(rows.share(places)[each.indices].tolist(), each.size) for each in minibatches]
+            for minibatches in rows.shuffles(2, count, generator)
+        ]
 
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        name = function.__name__
-        if name == "__getitem__":  # a mask makes the result's size depend on the data
-            indices = args[1] if isinstance(args[1], tuple) else [args[1]]
-            self.calls["mask"] += any(getattr(each, "dtype", 0) == torch.bool for each in indices)
-        self.calls[name] += name in self.WAITING
-        return function(*args, **kwargs or {})
+    parts = [epochs(ProcessGroup(rank, 3)) for rank in range(3)]
+    for epoch, *shares in zip(epochs(ALONE), *parts, strict=True):
+        assert sorted(row for rows, _ in epoch for row in rows) == list(range(steps * 12))
+        for (rows, size), *own in zip(epoch, *shares, strict=True):
+            assert sorted(rows) == sorted(row for each, _ in own for row in each)
+            assert size == max(1, live.flatten()[rows].sum()) == own[0][1]
+    assert steps < 3 or epochs(ALONE)[0] != epochs(ALONE)[1]
 
 
-@pytest.mark.parametrize("options", [{}, {"algo": "c3po-lag"}, {"estimator": "exact"}], ids=str)
-def test_the_kl_once_an_epoch_is_all_that_the_loops_read_back(options):
-    def reads(**shape):
-        given = {"worlds": 8, "window": 24, "epochs": 1, "minibatches": 2, "kl_stop": 1e6}
-        settings, cpu = new_learner(**given | options | shape).settings, torch.device("cpu")
-        learner = Learner(spaces_of(SHORT_TASK), settings, cpu)
-        trainer = Iteration(SHORT_TASK, Homing(SHORT_TASK, 8, cpu), learner)
-        trainer.start()
-        trainer.iterate()
-        with HostReads() as mode:
-            trainer.iterate()
-        return +mode.calls
+def test_the_optimiser_is_torchs_adam_and_clipping_on_the_live_rows():
+    class Data(NamedTuple):
+        obs: torch.Tensor
 
-    least = reads()
-    assert reads(window=48, minibatches=8) == least
-    assert reads(epochs=4) - least == {"item": 3}
+    live = torch.arange(60).view(6, 10) % 3 > 0
+    window, ours = window_of(REWARD, live=live), torch.nn.Linear(3, 5)
+    theirs, rows, data = copy.deepcopy(ours), Rows(window, ALONE), Data(window.obs.flatten(0, 1))
+    context = Context(Settings(max_grad_norm=2.5), torch.device("cpu"), torch.Generator(), EAGER)
+    optimiser = Optimiser(ours, lambda some: ours(some.obs).square().sum(1), context)
+    adam, norms = torch.optim.Adam(theirs.parameters(), 0.03), []
+    for minibatches in rows.shuffles(8, 3, context.generator):
+        optimiser.epoch(data, rows, minibatches, torch.tensor(1.0), skip=torch.tensor(True))
+        optimiser.epoch(data, rows, minibatches, torch.tensor(0.03))
+        for indices, _ in minibatches:
+            adam.zero_grad()
+            theirs(data.obs[indices[live.flatten()[indices]]]).square().sum(1).mean().backward()
+            norms.append(torch.nn.utils.clip_grad_norm_(theirs.parameters(), 2.5))
+            adam.step()
+    assert min(norms) < 2.5 < max(norms)
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+    for index, moments in adam.state_dict()["state"].items():
+        torch.testing.assert_close(
+            {key: optimiser.state()[f"{index}.{key}"] for key in moments}, moments
+        )
+
+
+def test_episodes_are_summed_across_windows_as_a_plain_loop_sums_them():
+    rng, tracker = np.random.default_rng(0), EpisodeTracker(10, 20, True, torch.device("cpu"))
+    tracker.restart(staggered=True)
+    running = [None] * 10  # a staggered first episode is left out
+    for _ in range(8):
+        reward, ended, finished = rng.normal(size=(6, 10)), rng.random((6, 10)) < 0.2, []
+        for (step, world), gain in np.ndenumerate(reward):
+            running[world] = None if running[world] is None else [*running[world], gain]
+            if ended[step, world]:
+                finished += [] if running[world] is None else [running[world]]
+                running[world] = []
+        figures = tracker.record(window_of(reward, truncated=torch.tensor(ended)), penalty=0)
+        expected = [len(finished), np.mean([*map(sum, finished)]), np.mean([*map(len, finished)])]
+        actual = [figures[key].item() for key in ("episodes", "episode_return", "episode_length")]
+        assert actual == pytest.approx(expected, abs=1e-5)

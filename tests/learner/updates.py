@@ -4,7 +4,7 @@ import torch
 
 from fastc3po.config.settings import read_settings
 from fastc3po.distributed import ALONE
-from fastc3po.learning import learner as learner_module
+from fastc3po.learning.gradient_step import GradientStep
 from fastc3po.learning.learner import Learner
 from fastc3po.learning.rollout import Window
 from fastc3po.learning.rows import Rows
@@ -16,7 +16,9 @@ SPACES = Spaces(3, (-1.0, -1.0), (1.0, 1.0))
 
 
 def new_learner(**options):
-    settings = complete_settings(SHORT_TASK, read_settings({"hidden": (4,)} | options), "cpu")
+    settings = complete_settings(
+        SHORT_TASK, read_settings({"hidden": (4,), "worlds": 10} | options)
+    )
     return Learner(SPACES, settings, torch.device("cpu"))
 
 
@@ -30,13 +32,21 @@ def window_of(reward, seed=0, **fields):
     return window._replace(**fields)
 
 
-def update(learner, window, episode_steps=20, left=1.0):
-    return learner.update(window, Rows(window, ALONE), episode_steps, left)
+def update(learner, window, episode_steps=20, remaining=1.0):
+    numbers = torch.tensor([episode_steps, remaining], dtype=torch.float64)
+    figures, faults = learner.update(window, Rows(window, ALONE), *numbers)
+    assert not any(faults.values())
+    return {name: figure.item() for name, figure in figures.items()}
+
+
+def iterate(iteration):
+    iteration.launch()
+    return iteration.read()
 
 
 def coefficients(learner, window, monkeypatch, episode_steps=20):
     """[T, N]: what the update hands its policy step, to multiply each ∇log π by."""
     batches = []
-    monkeypatch.setattr(learner_module, "clipped_step", lambda b, *_: batches.append(b) or {})
+    monkeypatch.setattr(GradientStep, "step", lambda _, batch, __: batches.append(batch) or {})
     update(learner, window, episode_steps)
-    return batches[0].advantages.view_as(window.reward).double().numpy()
+    return batches[0].samples.advantages.view_as(window.reward).double().numpy()

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -67,7 +68,8 @@ def test_a_replay_ranks_episodes_under_todays_physics(capsys):
 
 def test_a_config_trains_the_run_that_it_did():
     assert main(["train", "CarButton1", "--config", "config.toml", "--out", "again"]) == 0
-    assert Path("again/config.toml").read_text() == Path("lite/config.toml").read_text()
+    again, stored = (tomllib.loads(Path(x, "config.toml").read_text()) for x in ("again", "lite"))
+    assert again == stored | {"compile": "auto"}
 
 
 def test_a_sweep_is_not_trained_again_and_is_reported(capsys):

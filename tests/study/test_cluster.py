@@ -14,7 +14,7 @@ from tests.study.sweeps import SMALL, assert_complete, resumed_from, start_sweep
 
 pytest.importorskip("ray")
 
-from fastc3po.study.sweep.cluster import places, resources_per_run
+from fastc3po.study.sweep.cluster import places, resources_per_process
 
 HEAD, SMALL_NODE, GPU_NODE = {"memory": 1e9}, {"CPU": 8}, {"CPU": 32, "GPU": 4}
 
@@ -70,21 +70,20 @@ def training_processes(head):
 @pytest.mark.slow
 def test_runs_come_back_from_ray_although_a_worker_is_killed(head):
     process, address, environment = head
-    Path("sweep.toml").write_text(SMALL + "steps = 16000\nseed = [0, 1]")
+    Path("sweep.toml").write_text(SMALL + "steps = 16000\nseed = [0, 1, 2]")
     sweep = start_sweep("--ray", address, env=environment)
     try:
         wait_for_training(sweep)
         folder = next(log for log in Path("runs").glob("[!.]*/metrics.jsonl") if log.stat().st_size)
         trainers = training_processes(process)
         assert {each.environ()["CUDA_VISIBLE_DEVICES"] for each in trainers} == {"0", "1"}
-        # A process's arguments end with its scratch folder, its run folder and two settings.
-        scratches = [Path(each.cmdline()[-4]) for each in trainers]
-        assert [Path(each.cmdline()[-3]).parent for each in trainers] == scratches
+        assert {each.environ()["OMP_NUM_THREADS"] for each in trainers} == {"1"}
+        scratches = [Path(each.cmdline()[-1]) for each in trainers]
         config = (folder.parent / "config.toml").read_text()
         [victim] = [
             each
             for each, scratch in zip(trainers, scratches, strict=True)
-            if any(copy.read_text() == config for copy in scratch.glob("run/config.toml"))
+            if any(copy.read_text() == config for copy in scratch.glob("runs/*/config.toml"))
         ]
         victim.parent().kill()
         printed, _ = sweep.communicate()
@@ -95,7 +94,7 @@ def test_runs_come_back_from_ray_although_a_worker_is_killed(head):
     assert f"Resuming {folder.parent}. Ray lost its worker" in printed
     assert resumed_from(folder.parent)[0] > 0
     runs = list(Path("runs").glob("CartPole*"))
-    assert len(runs) == 2
+    assert len(runs) == 3
     for run in runs:
         assert_complete(run, 16000)
     assert not victim.is_running() or victim.status() == psutil.STATUS_ZOMBIE
@@ -104,20 +103,21 @@ def test_runs_come_back_from_ray_although_a_worker_is_killed(head):
 @pytest.mark.parametrize(
     ("nodes", "device", "needs", "count"),
     [
-        ([HEAD, SMALL_NODE, GPU_NODE, GPU_NODE], "auto", {"GPU": 1}, 8),
+        ([HEAD, SMALL_NODE, GPU_NODE, GPU_NODE], "auto", {"GPU": 1, "CPU": 8}, 8),
+        ([{"CPU": 2, "GPU": 3}], "cuda", {"GPU": 1, "CPU": 0.66}, 3),
         ([HEAD, SMALL_NODE, GPU_NODE], "cpu", {"CPU": 8}, 5),
         ([SMALL_NODE], "auto", {"CPU": 8}, 1),
     ],
 )
 def test_a_run_takes_a_gpu_or_else_a_node(nodes, device, needs, count):
-    assert resources_per_run(nodes, device) == needs
+    assert resources_per_process(nodes, device) == needs
     assert places(nodes, needs) == count
 
 
 @pytest.mark.parametrize(("node", "device"), [(SMALL_NODE, "cuda"), (HEAD, "auto")])
 def test_a_cluster_that_could_never_start_a_run_is_refused(node, device):
     with pytest.raises(InputError, match="has no"):
-        resources_per_run([node], device)
+        resources_per_process([node], device)
 
 
 def test_an_address_without_ray_is_refused(cli):

@@ -52,8 +52,22 @@ def test_a_run_keeps_its_digest_when_the_grid_grows():
     [before] = read('task = "PointGoal1"')
     same, other = read('task = "PointGoal1"\npenalty = [0.05, 0.1]\ndevice = "cpu"\nepisodes = 5')
     assert before.digest == same.digest != other.digest
-    # Without `worlds`, a GPU would choose another number.
-    assert read('task = "PointGoal1"\nworlds = 256')[0].digest != before.digest
+    assert read('task = "PointGoal1"\nworlds = 1024\ncompile = "off"')[0].digest == before.digest
+
+
+@pytest.mark.parametrize(
+    ("lines", "digest"),  # as commit e7b3654 gave them
+    [
+        ('task = "PointGoal1"', "c642bf741a"),
+        ('task = "CarGoal1"\nhidden = [32]\nworlds = 64\nalgo = "ppo-lag"', "81cdb1f614"),
+        ('task = "CartPole-v1"', "956ea957ce"),
+        ('task = "PointGoal1"\npreset = "paper"', "0a86f01b3c"),
+        ('task = "PointGoal1"\nengine = "lite"\noutcome = "episode"', "aa44b441c5"),
+    ],
+)
+def test_a_run_of_format_1_is_known_by_its_digest_although_defaults_have_changed(lines, digest):
+    [trial] = read(lines)
+    assert trial.format_1_digest == digest != trial.digest
 
 
 def test_a_list_of_widths_is_one_network():

@@ -10,11 +10,8 @@ from PIL import Image
 
 from bench.paper import __main__ as paper
 from bench.paper import figure, reference
-from fastc3po.config.algorithms import ALGORITHMS
-from fastc3po.config.settings import read_settings
-from fastc3po.runs.defaults import complete_settings
+from fastc3po.config.settings import ALGORITHMS
 from fastc3po.study.sweep.grid import read_grid
-from fastc3po_envs import load_task
 from tests.study.synthetic import write_run
 
 SWEEPS = Path(paper.__file__).parent
@@ -38,13 +35,6 @@ def test_the_measured_sweeps_differ_and_their_table_1_is_part_of_the_full_one():
     table = {trial.digest for trial in trials_of("full/table1*.toml")}
     for name in ("defaults", "neutral", "profiles"):
         assert {trial.digest for trial in trials_of(f"{name}.toml")} < table
-
-
-def test_the_gpu_shape_is_what_a_gpu_would_run():
-    given = tomllib.loads(trials_of("gpu-shape.toml")[0].config)
-    task = load_task(given.pop("task")["name"])
-    on_a_gpu = complete_settings(task, {"engine": "lite"}, "cuda")
-    assert complete_settings(task, read_settings(given), "cpu") == on_a_gpu
 
 
 @pytest.fixture

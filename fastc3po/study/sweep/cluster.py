@@ -1,11 +1,10 @@
 """A sweep's runs on a Ray cluster. Every checkpoint comes back, so a lost worker loses little."""
 
 import logging
+import math
 import socket
-import sys
 import tempfile
 import time
-from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,10 +12,10 @@ from urllib.parse import urlsplit
 
 from fastc3po.errors import InputError, TrainingError
 from fastc3po.runs.folder import RunFolder
+from fastc3po.study.sweep.backlog import Backlog
 from fastc3po.study.sweep.grid import Trial
 from fastc3po.study.sweep.parcels import Parcel, pack, unpack
 from fastc3po.study.sweep.process import Ending, TrialProcess
-from fastc3po.study.text import printable
 
 try:
     import ray
@@ -37,10 +36,11 @@ class Cluster:
         except (ray.exceptions.RayError, ConnectionError, RuntimeError, ValueError) as error:
             raise InputError(f"Cannot join Ray at {address}: {error}") from None
         try:
-            self._needs = resources_per_run(_nodes(), device)
+            self._needs = resources_per_process(_nodes(), device)
         except InputError:
             self.close()
             raise
+        self.has_gpus = "GPU" in self._needs
         self._actor_class: Any = ray.remote(_Attempt).options(
             num_cpus=self._needs.get("CPU", 0), num_gpus=self._needs.get("GPU", 0)
         )
@@ -48,33 +48,31 @@ class Cluster:
     def close(self) -> None:
         ray.shutdown()
 
-    def run(self, trials: Mapping[Path, Trial]) -> Iterator[tuple[Path, str]]:
+    def run(self, trials: Mapping[Path, Trial], at_once: int) -> Iterator[tuple[Path, str]]:
         """Yields each folder as its run ends, with the cause if it failed."""
-        waiting, attempts = deque(trials), Counter[Path]()
-        active: dict[Any, tuple[Path, Any]] = {}  # each pending call's folder and actor
-        while waiting or active:
-            # Ray would queue any number, but each would hold its checkpoint in memory meanwhile.
-            while waiting and len(active) < max(1, places(_nodes(), self._needs)):
-                folder, actor = waiting.popleft(), self._actor_class.remote()
-                attempts[folder] += 1
-                active[actor.begin.remote(trials[folder], pack(folder))] = folder, actor
+        backlog, threads = Backlog(trials, at_once, _ATTEMPTS), math.ceil(self._needs.get("CPU", 1))
+        active: dict[Any, tuple[list[Path], Any]] = {}  # each pending call's folders and actor
+        while backlog or active:
+            # Ray would queue any number, but each would hold its checkpoints in memory meanwhile.
+            while backlog and (free := max(1, places(_nodes(), self._needs)) - len(active)) > 0:
+                folders, actor = backlog.take(free), self._actor_class.remote()
+                work = [(trials[folder], folder.name, pack(folder)) for folder in folders]
+                active[actor.begin.remote(work, threads)] = folders, actor
             for call in ray.wait(list(active), timeout=_POLL_SECONDS)[0]:
-                folder, actor = active.pop(call)
-                if (ending := _receive(call, folder)) is None:
-                    active[actor.advance.remote()] = folder, actor
-                    continue
-                ray.kill(actor)
-                if ending.killed and attempts[folder] < _ATTEMPTS:
-                    print(printable(f"Resuming {folder}. {ending.failure}"), file=sys.stderr)
-                    waiting.appendleft(folder)
+                folders, actor = active.pop(call)
+                if (endings := _receive(call, folders)) is None:
+                    active[actor.advance.remote()] = folders, actor
                 else:
-                    yield folder, ending.failure
+                    ray.kill(actor)
+                    yield from backlog.settle(dict(zip(folders, endings, strict=True)))
 
 
-def resources_per_run(nodes: list[dict[str, float]], device: str) -> dict[str, float]:
-    """A GPU, or else the smallest node's cores, since the simulator takes all that it finds."""
-    if device != "cpu" and any(node.get("GPU") for node in nodes):
-        return {"GPU": 1}
+def resources_per_process(nodes: list[dict[str, float]], device: str) -> dict[str, float]:
+    """A GPU and its share of the cores, or else the smallest node's cores."""
+    if device != "cpu" and (shares := [x.get("CPU", 0) / x["GPU"] for x in nodes if x.get("GPU")]):
+        # Ray takes whole numbers, or a fraction of one core.
+        share = math.floor(min(shares)) or math.floor(min(shares) * 100) / 100
+        return {"GPU": 1, "CPU": share} if share else {"GPU": 1}
     if device == "cuda":
         raise InputError('The sweep asks for device = "cuda", but the cluster has no GPU.')
     if not (cores := [node["CPU"] for node in nodes if node.get("CPU")]):
@@ -83,48 +81,56 @@ def resources_per_run(nodes: list[dict[str, float]], device: str) -> dict[str, f
 
 
 def places(nodes: list[dict[str, float]], needs: dict[str, float]) -> int:
-    """How many runs fit at once."""
+    """How many processes fit at once."""
     return sum(int(min(node.get(key, 0) // need for key, need in needs.items())) for node in nodes)
 
 
-class _Attempt:
-    """One attempt at one run, in a folder on the worker's own disk."""
+Report = tuple[list[Parcel], list[Ending] | None]  # the endings once the process is over
 
-    def begin(self, trial: Trial, parcel: Parcel) -> tuple[Parcel, Ending | None]:
+
+class _Attempt:
+    """One process's runs, in folders on the worker's own disk."""
+
+    def begin(self, work: list[tuple[Trial, str, Parcel]], threads: int) -> Report:
         self._scratch = tempfile.TemporaryDirectory(prefix="fastc3po-")
-        self._folder = RunFolder(Path(self._scratch.name, "run"))
-        unpack(parcel, self._folder.path)
-        self._sent = self._checkpoint_stamp()
+        scratch, trials = Path(self._scratch.name), {}
+        for trial, name, parcel in work:
+            unpack(parcel, scratch / "runs" / name)
+            trials[scratch / "runs" / name] = trial
+        self._sent = {folder: _checkpoint_stamp(folder) for folder in trials}
         # Ray has set CUDA_VISIBLE_DEVICES, and the process inherits it.
-        self._process = TrialProcess(trial, self._folder.path, Path(self._scratch.name))
+        self._process = TrialProcess(trials, scratch, threads)
         return self.advance()
 
-    def advance(self) -> tuple[Parcel, Ending | None]:
-        """Waits for the next checkpoint, or for the end."""
+    def advance(self) -> Report:
+        """Waits for the next checkpoint, or for the end. A run with no news has an empty parcel."""
         while self._process.running:
-            if (stamp := self._checkpoint_stamp()) != self._sent:
-                self._sent = stamp
-                return pack(self._folder.path), None
+            before, self._sent = self._sent, {path: _checkpoint_stamp(path) for path in self._sent}
+            if self._sent != before:
+                return [{} if self._sent[x] == before[x] else pack(x) for x in before], None
             time.sleep(_POLL_SECONDS)
         with self._scratch:
-            return pack(self._folder.path), self._process.wait()
-
-    def _checkpoint_stamp(self) -> int:
-        checkpoint = self._folder.checkpoint
-        return checkpoint.stat().st_mtime_ns if checkpoint.exists() else 0
+            return [pack(folder) for folder in self._sent], self._process.wait()
 
 
-def _receive(call: Any, folder: Path) -> Ending | None:
+def _checkpoint_stamp(folder: Path) -> int:
+    checkpoint = RunFolder(folder).checkpoint
+    return checkpoint.stat().st_mtime_ns if checkpoint.exists() else 0
+
+
+def _receive(call: Any, folders: list[Path]) -> list[Ending] | None:
     try:
-        parcel, ending = ray.get(call)
-        unpack(parcel, folder)
-        return ending
+        parcels, endings = ray.get(call)
+        for parcel, folder in zip(parcels, folders, strict=True):
+            unpack(parcel, folder)
+        return endings
     except InputError as error:
-        return Ending(str(error))
+        ending = Ending(str(error))
     except ray.exceptions.RayTaskError as error:
-        return Ending(f"{type(error.cause).__name__} on its worker: {error.cause}")
+        ending = Ending(f"{type(error.cause).__name__} on its worker: {error.cause}")
     except ray.exceptions.RayError as error:
-        return Ending(f"Ray lost its worker: {' '.join(str(error).split())[-300:]}", killed=True)
+        ending = Ending(f"Ray lost its worker: {' '.join(str(error).split())[-300:]}", killed=True)
+    return [ending] * len(folders)
 
 
 def _nodes() -> list[dict[str, float]]:

@@ -1,6 +1,5 @@
 """A sweep file: a config file in which any setting may be a list of values to try."""
 
-import hashlib
 import itertools
 import math
 import re
@@ -17,13 +16,14 @@ from fastc3po.runs.config_file import Config, read_entry, read_toml
 from fastc3po.runs.defaults import complete_settings
 from fastc3po.study.records import MAX_RUNS
 from fastc3po.study.scores import DEFAULT_EPISODES
+from fastc3po.study.sweep.digest import digest, format_1_digest
 from fastc3po.study.text import printable
 from fastc3po.worlds.gym_task import GymTask
 from fastc3po_envs import TaskError
 from fastc3po_envs.catalog import line_of
 
 _KEYS = ("task", "episodes", *vars(Settings()))
-_SINGLE = ("episodes", "device")  # these do not change what a run learns
+_SINGLE = ("episodes", "device", "compile")  # these do not change what a run learns
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,11 @@ class Trial:
 
     label: str
     digest: str  # the same for the same task and settings, however the file spells them
+    format_1_digest: str  # what its folder is called, if a sweep of format 1 made it
     config: str  # as `--config` reads it
     episodes: int
     device: str
+    compile: str
 
 
 def read_grid(path: Path) -> list[Trial]:
@@ -99,16 +101,11 @@ def _trial(path: Path, given: dict[str, Any], labelled: list[str]) -> Trial:
     parts = [task.name[:40], *(f"{name}-{printable(given[name])[-24:]}" for name in labelled)]
     label = re.sub(r"[^A-Za-z0-9.-]+", "_", "_".join(parts)).lstrip(".-")[:150]
     try:
-        settings = complete_settings(task, given, "cpu")
+        settings = complete_settings(task, given)
     except InputError as error:
         raise InputError(f"{path}, for the run {label}: {error}") from None
 
-    # Defaults are left out, so that neither spelling one out nor a new setting renames a run.
-    identity = {k: v for k, v in vars(settings).items() if v != getattr(Settings, k)}
-    identity |= {"task": task.to_dict(), "worlds": given.get("worlds"), "device": None}
-    described = repr(sorted((key, str(value)) for key, value in identity.items()))
-    digest = hashlib.sha256(described.encode()).hexdigest()[:10]
-
     stored_task = task.name if isinstance(task, GymTask) else task.to_dict()
     config = tomli_w.dumps(given | {"risk": str(settings.risk), "task": stored_task})
-    return Trial(label, digest, config, episodes, settings.device)
+    digests = digest(task, settings), format_1_digest(task, settings, given)
+    return Trial(label, *digests, config, episodes, settings.device, settings.compile)

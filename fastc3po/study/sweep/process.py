@@ -1,16 +1,22 @@
-"""Gives each run a process, so that a crash ends only that run, and all its memory is returned."""
+"""Gives runs a process, so that a crash ends only those, and all their memory is returned."""
 
+import json
 import os
 import subprocess
 import sys
+from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
 from fastc3po.study.sweep.grid import Trial
 
-# In the scratch folder.
-CONFIG = "config.toml"
-FAILURE = "failure.txt"
+TRIALS = "trials.json"  # in the scratch folder
+
+
+def ending_file(scratch: Path, index: int) -> Path:
+    """Written when that run is over. It holds the cause of a failure, or nothing."""
+    return scratch / f"ending-{index}.txt"
 
 
 class Ending(NamedTuple):
@@ -19,15 +25,19 @@ class Ending(NamedTuple):
 
 
 class TrialProcess:
-    """Carries out `trial` in `folder`. `scratch` is an empty folder for this process alone."""
+    """Carries out `trials` side by side, each in its folder. `scratch` is an empty folder."""
 
-    def __init__(self, trial: Trial, folder: Path, scratch: Path) -> None:
-        self._scratch = scratch
-        (scratch / CONFIG).write_text(trial.config, encoding="utf-8")
-        arguments = map(str, (scratch, folder, trial.episodes, trial.device))
+    def __init__(
+        self, trials: Mapping[Path, Trial], scratch: Path, threads: int | None = None
+    ) -> None:
+        self._scratch, self._count = scratch, len(trials)
+        listed = [(str(folder), asdict(trial)) for folder, trial in trials.items()]
+        (scratch / TRIALS).write_text(json.dumps(listed))
+        variables = {"PYTHONPATH": os.pathsep.join(sys.path)}
+        variables |= {"OMP_NUM_THREADS": str(threads)} if threads else {}
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "fastc3po.study.sweep.worker", *arguments],
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            [sys.executable, "-P", "-m", "fastc3po.study.sweep.worker", scratch],
+            env=os.environ | variables,
             stdin=subprocess.PIPE,
             start_new_session=True,  # Ctrl-C reaches it once, through `stop`
         )
@@ -36,14 +46,13 @@ class TrialProcess:
     def running(self) -> bool:
         return self._process.poll() is None
 
-    def wait(self) -> Ending:
-        if (status := self._process.wait()) == 0:
-            return Ending()
-        if (self._scratch / FAILURE).exists():
-            return Ending((self._scratch / FAILURE).read_text())
-        if status < 0:
-            return Ending(f"Its process was killed by signal {-status}.", killed=True)
-        return Ending(f"Its process ended with status {status}.", killed=status == 130)
+    def wait(self) -> list[Ending]:
+        if (status := self._process.wait()) < 0:
+            cut_short = Ending(f"Its process was killed by signal {-status}.", killed=True)
+        else:
+            cut_short = Ending(f"Its process ended with status {status}.", killed=status == 130)
+        files = (ending_file(self._scratch, index) for index in range(self._count))
+        return [Ending(file.read_text()) if file.exists() else cut_short for file in files]
 
     def stop(self) -> None:
         """Let it save, and wait for that. A second Ctrl-C ends it at once."""

@@ -11,11 +11,14 @@ from typing import NoReturn
 
 from filelock import FileLock, Timeout
 
+from fastc3po.config.readers import whole
 from fastc3po.devices import resolve_device
 from fastc3po.errors import InputError, Interrupted
 from fastc3po.runs.files import require_writable
 from fastc3po.runs.folder import RunFolder
+from fastc3po.runs.side_by_side import MAX_AT_ONCE
 from fastc3po.study.records import read_record
+from fastc3po.study.sweep.backlog import Backlog
 from fastc3po.study.sweep.grid import Trial
 from fastc3po.study.sweep.process import TrialProcess
 from fastc3po.study.text import counted, printable
@@ -23,26 +26,30 @@ from fastc3po.study.text import counted, printable
 _LOCK = ".sweep.lock"
 
 
-def sweep(trials: list[Trial], out: Path, address: str | None) -> bool:
+def sweep(
+    trials: list[Trial], out: Path, address: str | None, side_by_side: int | str | None = None
+) -> bool:
     """Returns whether every run is now finished and evaluated."""
+    at_once = None if side_by_side is None else whole(1, MAX_AT_ONCE)("side-by-side", side_by_side)
     require_writable(out / _LOCK)
     if RunFolder(out).record.exists():
         raise InputError(f"{out} is a run. Give the sweep a folder of its own.")
     with ExitStack() as resources:
         if address is None:
-            resolve_device(trials[0].device)
-            carry_out = _carry_out_here
+            carry_out, on_gpu = _carry_out_here, resolve_device(trials[0].device).type == "cuda"
         else:
             from fastc3po.study.sweep.cluster import Cluster
 
-            carry_out = resources.enter_context(closing(Cluster(address, trials[0].device))).run
+            cluster = resources.enter_context(closing(Cluster(address, trials[0].device)))
+            carry_out, on_gpu = cluster.run, cluster.has_gpus
         resources.enter_context(_locked(out))
         resources.enter_context(_stopping_on_signals())
 
         left = _left_to_do(trials, out)
         done, failures = len(trials) - len(left), {}
         _say(f"{counted(len(trials), 'run')}: {done:,} finished, {len(left):,} to do.")
-        for folder, failure in carry_out(left):
+        # On a CPU they would only take turns, and the first would end later.
+        for folder, failure in carry_out(left, at_once or (MAX_AT_ONCE if on_gpu else 1)):
             done += 1
             if failure:
                 failures[folder] = failure
@@ -60,7 +67,10 @@ def _left_to_do(trials: list[Trial], out: Path) -> dict[Path, Trial]:
     # A run keeps its folder when a longer grid would give it another label.
     existing = {path.name.rpartition("_")[2]: path for path in sorted(out.glob("[!.]*_*"))}
     folders = {
-        existing.get(trial.digest, out / f"{trial.label}_{trial.digest}"): trial for trial in trials
+        existing.get(trial.digest)
+        or existing.get(trial.format_1_digest)
+        or out / f"{trial.label}_{trial.digest}": trial
+        for trial in trials
     }
     if others := sum(record.parent not in folders for record in out.glob("*/run.json")):
         _say(f"{out} also holds {counted(others, 'run')} with other settings, left untouched.")
@@ -75,16 +85,18 @@ def _is_done(folder: Path, trial: Trial) -> bool:
     return record.finished and record.evaluated_on(trial.episodes)
 
 
-def _carry_out_here(trials: Mapping[Path, Trial]) -> Iterator[tuple[Path, str]]:
+def _carry_out_here(trials: Mapping[Path, Trial], at_once: int) -> Iterator[tuple[Path, str]]:
     """Yields each folder as its run ends, with the cause if it failed."""
-    for folder, trial in trials.items():
+    backlog = Backlog(trials, at_once, attempts=1)
+    while backlog:
+        folders = backlog.take()
         with TemporaryDirectory(prefix="fastc3po-") as scratch:
-            process = TrialProcess(trial, folder, Path(scratch))
+            process = TrialProcess({folder: trials[folder] for folder in folders}, Path(scratch))
             try:
-                ending = process.wait()
+                endings = process.wait()
             finally:
                 process.stop()
-        yield folder, ending.failure
+        yield from backlog.settle(dict(zip(folders, endings, strict=True)))
 
 
 @contextmanager

@@ -1,41 +1,73 @@
-"""The process that trains, or resumes, and then evaluates one run of a sweep.
+"""The process that trains, or resumes, and then evaluates some runs of a sweep.
 
-python -m fastc3po.study.sweep.worker SCRATCH RUN EPISODES DEVICE
+python -m fastc3po.study.sweep.worker SCRATCH
 """
 
+import json
 import os
 import shutil
 import signal
 import sys
 import threading
+import traceback
 from pathlib import Path
 
-import fastc3po
+from fastc3po.errors import InputError, TrainingError
+from fastc3po.process import claim_process
+from fastc3po.runs.files import write_atomically
 from fastc3po.runs.folder import RunFolder
+from fastc3po.runs.launch import plan_resume, plan_training, read_request
+from fastc3po.runs.side_by_side import Training, train_side_by_side
 from fastc3po.study.scores import score
-from fastc3po.study.sweep.process import CONFIG, FAILURE
+from fastc3po.study.sweep.grid import Trial
+from fastc3po.study.sweep.process import TRIALS, ending_file
 from fastc3po_envs import TaskError
 
 
-def main(scratch: Path, folder: Path, episodes: int, device: str) -> int:
+def main(scratch: Path) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     threading.Thread(target=_stop_with_the_parent, daemon=True).start()
+    claim_process()
     try:
-        if RunFolder(folder).record.exists():
-            run = fastc3po.resume(folder, device=device)
-        else:
-            run = fastc3po.train(config=scratch / CONFIG, out=folder)
-        score(run, episodes, device)
+        listed = json.loads((scratch / TRIALS).read_text())
+        _carry_out([(Path(folder), Trial(**fields)) for folder, fields in listed], scratch)
         return 0
     except KeyboardInterrupt:
         shutil.rmtree(scratch, ignore_errors=True)  # a parent that was killed cannot
         return 130
-    except (fastc3po.InputError, fastc3po.TrainingError, TaskError, OSError) as error:
-        (scratch / FAILURE).write_text(str(error), errors="replace")
-        return 1
-    except Exception as error:
-        (scratch / FAILURE).write_text(f"{type(error).__name__}: {error}", errors="replace")
-        raise
+
+
+def _carry_out(trials: list[tuple[Path, Trial]], scratch: Path) -> None:
+    trainings = {}
+    for index, (folder, trial) in enumerate(trials):
+        try:
+            trainings[index] = _plan(folder, trial, scratch, in_company=len(trials) > 1)
+        except Exception as error:
+            _report(ending_file(scratch, index), error)
+    for index, run in zip(trainings, train_side_by_side([*trainings.values()]), strict=True):
+        try:
+            if isinstance(run, Exception):
+                raise run
+            score(run, trials[index][1].episodes, trials[index][1].device)
+            ending_file(scratch, index).touch()
+        except Exception as error:
+            _report(ending_file(scratch, index), error)
+
+
+def _plan(folder: Path, trial: Trial, scratch: Path, in_company: bool) -> Training:
+    if RunFolder(folder).record.exists():
+        changes = {"device": trial.device, "compile": trial.compile}
+        return plan_resume(folder, changes, None, True, in_company)
+    (scratch / "config.toml").write_text(trial.config, encoding="utf-8")
+    return plan_training(*read_request(None, scratch / "config.toml", {}), folder, True, in_company)
+
+
+def _report(file: Path, error: Exception) -> None:
+    cause = str(error)
+    if not isinstance(error, InputError | TrainingError | TaskError | OSError):
+        traceback.print_exception(error)
+        cause = f"{type(error).__name__}: {error}"
+    write_atomically(file, cause.encode(errors="replace"))
 
 
 def _stop_with_the_parent() -> None:
@@ -45,4 +77,4 @@ def _stop_with_the_parent() -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), sys.argv[4]))
+    sys.exit(main(Path(sys.argv[1])))

@@ -1,0 +1,97 @@
+"""Time `fastc3po train` as a whole command, beside an earlier commit's, and score both policies.
+
+The two take turns of a few seconds, each stopped in the other's, so both meet the same machine.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import tyro
+
+from bench.release import ROOT, checked_out, variables_for
+from bench.report import RESULTS, save
+
+_TURNS = (2.0, 4.0)  # Seconds, ours and the peer's, so that both end at about the same time.
+
+
+def main(
+    commit: str = "e7b3654",
+    task: str = "PointButton2",
+    steps: str = "10M",
+    seeds: tuple[int, ...] = (0, 1, 2),
+    keep: Path | None = None,
+    out: Path = RESULTS,
+) -> None:
+    """Train with the defaults on lite and a CPU, with warm caches. Today's lite plays both.
+
+    Args:
+        commit: the peer, from this clone's history.
+        task: a short name.
+        steps: of each run.
+        seeds: one pair of runs for each.
+        keep: a new folder for the runs. By default they are deleted.
+        out: the folder for the result file.
+    """
+    rows = []
+    with checked_out(commit) as peer, tempfile.TemporaryDirectory() as scratch:
+        trees, runs = {"ours": ROOT, commit: peer}, keep or Path(scratch)
+        train = ("train", task, "--engine", "lite", "--device", "cpu")
+        for name, flags in {"ours": ("--compile", "on"), commit: ()}.items():
+            with _start(trees[name], *train, *flags, "--steps", 1, "--out", runs / f"warm-{name}"):
+                pass
+        for seed in seeds:
+            folders = {name: runs / f"{name}-seed{seed}" for name in trees}
+            commands = [
+                (tree, *train, "--steps", steps, "--seed", seed, "--out", folders[name])
+                for name, tree in trees.items()
+            ]
+            for (name, folder), usage in zip(folders.items(), _in_turns(commands), strict=True):
+                with _start(ROOT, "eval", folder, "--json", "--device", "cpu") as evaluation:
+                    outcome = json.loads(evaluation.communicate()[0])["outcome"]
+                scores = {"outcome": outcome["mean"], "outcome_q05": outcome["q05"]}
+                rows.append({"task": task, "seed": seed, "commit": name, **usage, **scores})
+            save("command", "cpu", rows, out)
+
+
+def _start(tree: Path, *arguments: object) -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-P", "-m", "fastc3po", *map(str, arguments)]
+    return subprocess.Popen(command, env=variables_for(tree), stdout=subprocess.PIPE)
+
+
+def _in_turns(commands: list[tuple]) -> list[dict[str, float]]:
+    """The seconds for which each ran, and its peak memory."""
+    usages = [{"seconds": 0.0} for _ in commands]
+    with ExitStack() as stack:
+        running = {}
+        for index, command in enumerate(commands):
+            running[index] = stack.enter_context(_start(*command))
+            running[index].send_signal(signal.SIGSTOP)
+            stack.callback(running[index].kill)
+        while running:
+            for index, process in list(running.items()):
+                began = time.perf_counter()
+                os.kill(process.pid, signal.SIGCONT)
+                while time.perf_counter() - began < _TURNS[index]:
+                    time.sleep(0.1)
+                    ended, status, usage = os.wait4(process.pid, os.WNOHANG)
+                    if ended:
+                        if status:
+                            raise SystemExit(f"{process.args!r} failed.")
+                        usages[index]["peak_mb"] = usage.ru_maxrss // 1024
+                        del running[index]
+                        break
+                else:
+                    os.kill(process.pid, signal.SIGSTOP)
+                usages[index]["seconds"] += time.perf_counter() - began
+    return usages
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

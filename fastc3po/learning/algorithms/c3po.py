@@ -1,0 +1,21 @@
+"""C3PO: PPO's clip, on the log-probability, under a cautious profile."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from fastc3po.learning.algorithm import Algorithm
+from fastc3po.learning.gradient_step import GradientStep
+from fastc3po.risk import Wang
+
+
+class LogClip(GradientStep):
+    def objective(self, log_ratio: Tensor, advantages: Tensor) -> Tensor:
+        """Equation 14, less its constant A log π_old. Its gradient is A ∇log π, with no ratio."""
+        clip = self.settings.clip
+        clipped = log_ratio.clamp(math.log1p(-clip), math.log1p(clip))
+        return torch.minimum(log_ratio * advantages, clipped * advantages)
+
+
+ALGORITHM = Algorithm(LogClip, risk=Wang(0.75), has_ladder=True)

@@ -1,0 +1,8 @@
+"""C3PO with a Lagrange multiplier on cost."""
+
+from fastc3po.learning.algorithm import Algorithm
+from fastc3po.learning.algorithms.c3po import LogClip
+from fastc3po.learning.multiplier import Multiplier
+from fastc3po.risk import Wang
+
+ALGORITHM = Algorithm(LogClip, Multiplier, risk=Wang(0.75))

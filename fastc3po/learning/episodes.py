@@ -1,0 +1,97 @@
+"""Follows episodes across windows, for the metrics and the cost estimate."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from fastc3po.errors import TrainingError
+from fastc3po.learning.context import Figures, Metrics
+from fastc3po.learning.rollout import Window
+from fastc3po.state import State
+
+# Divergence is frequent beyond this share of episodes, once it is more than a few of them.
+FREQUENT_SHARE = 0.05
+FREQUENT_COUNT = 10
+
+
+class EpisodeTracker:
+    """`record` works on the device, and `conclude` finishes its figures on the host."""
+
+    def __init__(self, count: int, limit: int, fixed_length: bool, device: torch.device) -> None:
+        self._limit, self._fixed_length = limit, fixed_length
+        self._sums = torch.zeros(3, count, device=device)  # reward, cost and steps so far
+        self._whole = torch.zeros(count, dtype=torch.bool, device=device)
+        self._history = torch.tensor([limit, 0, 0, 0], dtype=torch.float64, device=device)
+        self.mean_length, self._measured, self._total_cost, self._recent_divergences = self._history
+
+    def restart(self, staggered: bool) -> None:
+        """Every world was reset. Staggered first episodes are short, and are not counted."""
+        self._sums.zero_()
+        self._whole.fill_(not staggered)
+
+    def record(self, window: Window, penalty: float) -> Figures:
+        steps = torch.ones_like(window.reward) if window.live is None else window.live.float()
+        gains = torch.stack([window.reward, window.cost, steps]).double()  # [3, T, N]
+        episodes, sums = self._finish_episodes(gains, window.terminated | window.truncated)
+        reward, cost, length = sums / episodes.clamp(min=1)
+        figures = {"episodes": episodes, "episode_length": length}
+        figures |= _labelled("episode_{}", reward, cost, penalty)
+        if not self._fixed_length:  # keep the length at that of about each world's last episode
+            most = episodes.clamp(min=len(self._whole))
+            self._measured.copy_(torch.minimum(self._measured + episodes, most))
+            self.mean_length.lerp_(length, episodes / self._measured.clamp(min=1))
+
+        reward, cost, live = gains.sum((1, 2))
+        scale = self.mean_length / live
+        figures |= _labelled("{}_estimate", scale * reward, scale * cost, penalty)
+        diverged, span = window.diverged.sum(), len(steps) / self._limit
+        # Fading over one episode's length, so that a long healthy past cannot hide a burst.
+        self._recent_divergences.mul_(math.exp(-span)).add_(diverged)
+        return figures | {
+            "total_cost": self._total_cost.add_(cost).clone(),
+            "diverged": diverged,
+            "dropped_contacts": window.dropped_contacts.sum(),
+            "recent_divergences": self._recent_divergences.clone(),
+            "recent_episodes": torch.full_like(live, len(self._whole) * max(1, span)),
+        }
+
+    def conclude(self, metrics: Metrics, steps_so_far: int) -> Metrics:
+        """`metrics` as they are logged. Stops training when worlds keep diverging."""
+        metrics = dict(metrics)
+        diverged, episodes = metrics.pop("recent_divergences"), metrics.pop("recent_episodes")
+        require_rare_divergence(round(diverged), episodes)
+        metrics["cost_rate"] = metrics.pop("total_cost") / steps_so_far
+        if metrics["episodes"]:
+            return metrics
+        return {name: value for name, value in metrics.items() if not name.startswith("episode_")}
+
+    def state(self) -> State:
+        return {"sums": self._sums, "whole": self._whole, "history": self._history}
+
+    def _finish_episodes(self, gains: Tensor, ended: Tensor) -> tuple[Tensor, Tensor]:
+        """How many whole episodes [] ended in the window, and their reward, cost and length [3]."""
+        ends, earlier_ends = ended.sum(0), ended.cumsum(0) - ended.long()
+        unfinished, finishes = earlier_ends == ends, ends > 0
+        counted = ~unfinished & (self._whole | (earlier_ends > 0))
+        sums = (gains * counted).sum((1, 2)) + (self._sums * (finishes & self._whole)).double().sum(
+            1
+        )
+        episodes = ends.sum() - (finishes & ~self._whole).sum()
+        self._sums.masked_fill_(finishes, 0).add_((gains * unfinished).sum(1))
+        self._whole |= finishes
+        return episodes, sums
+
+
+def require_rare_divergence(diverged: int, episodes: float) -> None:
+    if diverged > max(FREQUENT_COUNT, FREQUENT_SHARE * episodes):
+        raise TrainingError(
+            f"The simulation diverged {diverged:,} times in the span of {episodes:,.0f} episodes, "
+            "which would bias every figure. Check the task's masses, sizes and friction, and that "
+            "its own reward or cost function stays finite."
+        )
+
+
+def _labelled(label: str, reward: Tensor, cost: Tensor, penalty: float) -> Figures:
+    figures = {"return": reward, "cost": cost, "outcome": reward - penalty * cost}
+    return {label.format(name): value for name, value in figures.items()}

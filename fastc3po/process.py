@@ -1,0 +1,25 @@
+"""Whether this process is one of our commands, or somebody's program that has called us."""
+
+import ctypes
+import os
+import sys
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # as in malloc.h
+
+_is_ours = False
+
+
+def claim_process() -> None:
+    global _is_ours
+    _is_ours = True
+    if sys.platform == "linux":
+        # glibc would return each iteration's tensors to the system, and fault them in again.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 2**25)
+        mallopt(_M_TRIM_THRESHOLD, 2**28)
+
+
+def keep_jax_on_the_cpu() -> None:
+    """JAX opens every GPU unless told, once and for all. So a user's own program is left alone."""
+    if _is_ours:
+        os.environ.setdefault("JAX_PLATFORMS", "cpu")

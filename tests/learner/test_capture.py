@@ -1,0 +1,237 @@
+"""Fused and captured iterations, against the eager one."""
+
+import dataclasses
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import fastc3po
+from fastc3po.config.settings import ALGORITHMS, read_settings
+from fastc3po.devices import own_stream, resolve_device
+from fastc3po.learning import capture, fusion
+from fastc3po.learning.algorithms import find_algorithm
+from fastc3po.learning.compilation import EAGER, Compilation
+from fastc3po.learning.decompositions import DECOMPOSITIONS
+from fastc3po.learning.iteration import Iteration
+from fastc3po.learning.learner import Learner
+from fastc3po.learning.multiplier import Multiplier
+from fastc3po.risk import Custom
+from fastc3po.runs import compile_choice
+from fastc3po.runs.compile_choice import choose_compilation, choose_kernels
+from fastc3po.runs.defaults import complete_settings
+from fastc3po.worlds.tasks import find_task, spaces_of
+from tests.learner import recording
+from tests.learner.runs import SHORT_TASK, read_metrics, read_state, same_state
+from tests.learner.toys import Homing
+from tests.learner.updates import iterate
+
+CAPTURED = Compilation(captured_rollout=True, captured_update=True)
+CUDA = torch.device("cuda")
+FIRST_ORDER = [name for name in ALGORITHMS if not find_algorithm(name).policy_step.reads_host]
+CASES = pytest.mark.parametrize(
+    "options",
+    [
+        *({"algo": name} for name in FIRST_ORDER),
+        {"risk": "cpt:reference=1", "estimator": "exact"},
+        {"risk": Custom(w=lambda p: p**0.5), "ladder": "utg"},
+        {"risk": "cpt", "ladder": "base"},
+        {"outcome": "episode", "scale_values": True, "clipped_actions": True},
+    ],
+    ids=lambda options: ",".join(map(str, options.values())),
+)
+
+
+def started(compilation, worlds=None, device="cpu", **options):
+    given = {"worlds": 8, "window": 6, "hidden": (8,), "epochs": 3, "minibatches": 2}
+    given |= {"steps": 1000 if options.get("outcome") else 300, "cost_limit": 0.5, "kl_stop": 0.002}
+    settings = complete_settings(SHORT_TASK, read_settings(given | {"policy_lr": 0.01} | options))
+    worlds = worlds or fastc3po.make_worlds(SHORT_TASK, 8, "lite", device)
+    learner = Learner(spaces_of(SHORT_TASK), settings, resolve_device(device), compilation)
+    learner.policy.actor.log_std.data += 1  # so that there is noise to fade
+    iteration = Iteration(SHORT_TASK, worlds, learner)
+    iteration.start()
+    return iteration
+
+
+def without_timings(row):
+    return {name: value for name, value in row.items() if not name.endswith("_seconds")}
+
+
+def test_the_count_of_reads_sees_every_kind():
+    ones = torch.ones(3)
+    for read in (
+        *(lambda: ones.sum().item(), ones.tolist, ones.numpy, ones.nonzero, ones.unique),
+        *(lambda: ones[ones > 0], lambda: ones[ones.argmax()], lambda: bool(ones[0])),
+        lambda: torch.tensor([1.0]),
+    ):
+        with recording.HostTraffic() as traffic:
+            read()
+        assert traffic.calls
+
+
+@CASES
+@pytest.mark.parametrize("masked", [False, True])
+def test_an_iteration_reads_only_the_kl_stop_and_the_metrics(options, masked, monkeypatch):
+    monkeypatch.setattr("fastc3po.learning.iteration.Captured", lambda _, function, *__: function)
+    worlds = Homing(SHORT_TASK, 8, torch.device("cpu"))
+    iteration = started(CAPTURED if masked else EAGER, worlds, **options)
+    iterate(iteration)
+    with recording.HostTraffic() as traffic:
+        epochs = iterate(iteration)["policy_epochs"]
+    assert traffic.calls == {"tolist": 1} | ({} if masked else {"_local_scalar_dense": epochs})
+
+
+@CASES
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_replayed_iteration_equals_the_eager_one(options, device, monkeypatch):
+    if device == "cpu":
+        monkeypatch.setattr(capture, "record", recording.record)
+    tolerance = {"rtol": 0, "atol": 0} if device == "cpu" else {"rtol": 1e-3, "atol": 1e-4}
+    with torch.cuda.stream(own_stream(resolve_device(device))):
+        eager, replayed = (started(each, device=device, **options) for each in (EAGER, CAPTURED))
+        rows = []
+        while not eager.finished:
+            rows.append(without_timings(iterate(eager)))
+            torch.testing.assert_close(without_timings(iterate(replayed)), rows[-1], **tolerance)
+            if len(rows) == 2:  # a graph must follow what is restored, too
+                middle = {key: tensor.clone() for key, tensor in eager.state().items()}
+        torch.testing.assert_close(replayed.state(), eager.state(), **tolerance)
+        replayed.restore(middle)
+        torch.testing.assert_close(without_timings(iterate(replayed)), rows[2], **tolerance)
+    if "ladder" not in options:
+        assert len({row["policy_epochs"] for row in rows}) > 1  # it stopped early at times
+    if "multiplier" in rows[0]:
+        assert len({row["multiplier"] for row in rows}) == len(rows)
+
+
+def test_a_captured_update_takes_each_new_window_of_an_eager_rollout(monkeypatch):
+    monkeypatch.setattr(capture, "record", recording.record)
+    eager, replayed = started(EAGER), started(Compilation(captured_update=True))
+    for _ in range(3):
+        assert without_timings(iterate(replayed)) == without_timings(iterate(eager))
+
+
+def test_a_graph_that_differs_from_its_twin_stops_the_run(monkeypatch):
+    update, calls = Multiplier.update, iter(range(1, 9))
+    monkeypatch.setattr(capture, "record", recording.record)
+    monkeypatch.setattr(Multiplier, "update", lambda *given: update(*given) * next(calls))
+    with pytest.raises(fastc3po.TrainingError, match=r"captured update failed.*--compile off"):
+        iterate(started(CAPTURED, algo="ppo-lag"))
+
+
+def test_a_capture_that_fails_names_the_way_out(monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    monkeypatch.setattr(capture, "record", refuse)
+    with pytest.raises(fastc3po.TrainingError, match=r"not permitted.*--compile off"):
+        iterate(started(CAPTURED))
+
+
+def test_a_fused_function_that_differs_from_its_twin_stops_the_run(monkeypatch):
+    monkeypatch.setattr(fusion, "_compile", lambda f, given: (None, (f(*given)[0] * 1.01,)))
+    with pytest.raises(fastc3po.TrainingError, match=r"fused network failed.*--compile off"):
+        fusion.fuse(lambda x: (x + 1,))(torch.ones(3))
+
+
+def test_the_decompositions_give_what_they_replace():
+    aten, points = torch.ops.aten, torch.linspace(-60, 60, 100_001)
+    sigmoid = DECOMPOSITIONS[aten.sigmoid_.default](points.clone())
+    torch.testing.assert_close(sigmoid.double(), points.double().sigmoid(), rtol=0, atol=2.5e-7)
+    left, right = torch.randn(2, 3, 3, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(DECOMPOSITIONS[aten.mm.default](left, right), left @ right)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("algo", ["c3po-lag", "cpo"])
+def test_a_fused_run_follows_the_eager_one_and_resumes_exactly(train, device, algo, monkeypatch):
+    options = {"algo": algo, "cost_limit": 5, "scale_values": True, "device": device, "steps": 512}
+    eager, fused = train(compile="off", **options), train(compile="on", out="fused", **options)
+    assert "fused" in json.loads(Path("fused/run.json").read_text())["path"]
+    torch.testing.assert_close(read_state(fused), read_state(eager), rtol=1e-3, atol=1e-4)
+
+    launch = Iteration.launch
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Iteration, "launch", lambda it: launch(it) if it.number < 2 else 1 / 0)
+        train(compile="on", out="broken", **options)
+    resumed = fastc3po.resume("broken")
+    assert device == "cuda" or same_state(resumed, fused)
+    assert read_metrics(resumed)[-1] == pytest.approx(read_metrics(fused)[-1], rel=1e-3)
+
+
+@pytest.mark.slow
+def test_a_damaged_cache_of_fused_code_is_only_a_miss(tmp_path, monkeypatch):
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    code = "import torch; from fastc3po.learning.fusion import fuse; "
+    code += "print(fuse(lambda x: (x.exp() + 1,))(torch.zeros(99))[0].sum().item())"
+    for _ in range(2):
+        assert float(subprocess.check_output([sys.executable, "-c", code])) == 198
+        assert [path.write_bytes(b"\x7fELF") for path in tmp_path.rglob("*.so")]
+
+
+def path_of(device=CUDA, task=SHORT_TASK, processes=1, **given):
+    settings = complete_settings(task, read_settings(given), processes)
+    return str(choose_compilation(task, settings, device, processes))
+
+
+@pytest.mark.parametrize(
+    ("options", "path"),
+    [
+        ({"engine": "lite"}, "fused networks + captured rollout + captured update"),
+        ({}, "fused networks + captured steps + captured update"),
+        ({"device": torch.device("cpu")}, "fused networks"),
+        ({"compile": "off"}, "eager (--compile off)"),
+        ({"task": find_task("CartPole-v1")}, "eager (an outside environment)"),
+        ({"steps": "1M"}, "captured steps + captured update (fusing pays from 3,000,000 steps)"),
+        ({"algo": "cpo"}, "fused networks + captured steps (cpo's step reads values)"),
+        ({"processes": 2}, "fused networks + captured steps (processes share the update)"),
+        (
+            {"risk": Custom(u=lambda r: r)},
+            "fused networks + captured steps (the profile's utility is Python)",
+        ),
+        (
+            {"engine": "lite", "task": dataclasses.replace(SHORT_TASK, cost_function=abs)},
+            "fused networks + captured update (the task's own functions run on the host)",
+        ),
+    ],
+)
+def test_the_path_says_what_stays_eager_and_why(options, path, monkeypatch):
+    monkeypatch.setattr(compile_choice, "missing_tool", lambda *_: None)
+    assert path_of(**options) == path
+
+
+def test_without_a_compiler_auto_trains_eagerly_and_on_is_refused(toy_simulator, cli, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    monkeypatch.setattr(compile_choice, "_FUSED_STEPS", 1)
+    line = "train PointGoal1 --steps 64 --worlds 2 --device cpu --out run"
+    status, _, error = cli(f"{line} --compile on")
+    assert status == 2 and "apt install g++" in error and not Path("run").exists()
+    status, _, error = cli(line)
+    assert status == 0 and "Path: eager (fusing needs the compiler no-such-compiler)" in error
+
+
+def test_triton_is_checked_before_the_run_and_never_given_too_many_outcomes(monkeypatch):
+    monkeypatch.setenv("CC", "sh")
+    monkeypatch.setattr(compile_choice.sysconfig, "get_path", lambda *_: ".")
+    with pytest.raises(
+        fastc3po.InputError, match=r"Triton needs the header Python\.h.*python3-dev"
+    ):
+        choose_kernels(CUDA, 4096)
+    Path("Python.h").touch()
+    assert choose_kernels(CUDA, 2**18) == "triton"
+    assert choose_kernels(CUDA, 2**18 + 1) == "triton, and torch for so many ranks"
+    monkeypatch.setenv("CC", "no-such-compiler")
+    with pytest.raises(fastc3po.InputError, match="Triton needs the compiler no-such-compiler"):
+        choose_kernels(CUDA, 4096)
+
+
+def test_neither_the_engine_nor_the_device_changes_a_setting():
+    usual = complete_settings(SHORT_TASK, {})
+    other = {"engine": "lite", "device": "cuda"}
+    assert complete_settings(SHORT_TASK, other) == dataclasses.replace(usual, **other)
