@@ -30,9 +30,12 @@ class EpisodeTracker:
         self._sums.zero_()
         self._whole.fill_(not staggered)
 
+    def follow(self, window: Window) -> None:
+        """Keep up with a window that is no part of training."""
+        self._finish_episodes(_gains(window), window.terminated | window.truncated)
+
     def record(self, window: Window, penalty: float) -> Figures:
-        steps = torch.ones_like(window.reward) if window.live is None else window.live.float()
-        gains = torch.stack([window.reward, window.cost, steps]).double()  # [3, T, N]
+        gains = _gains(window)
         episodes, sums = self._finish_episodes(gains, window.terminated | window.truncated)
         reward, cost, length = sums / episodes.clamp(min=1)
         figures = {"episodes": episodes, "episode_length": length}
@@ -45,7 +48,7 @@ class EpisodeTracker:
         reward, cost, live = gains.sum((1, 2))
         scale = self.mean_length / live
         figures |= _labelled("{}_estimate", scale * reward, scale * cost, penalty)
-        diverged, span = window.diverged.sum(), len(steps) / self._limit
+        diverged, span = window.diverged.sum(), len(window.reward) / self._limit
         # Fading over one episode's length, so that a long healthy past cannot hide a burst.
         self._recent_divergences.mul_(math.exp(-span)).add_(diverged)
         return figures | {
@@ -90,6 +93,12 @@ def require_rare_divergence(diverged: int, episodes: float) -> None:
             "which would bias every figure. Check the task's masses, sizes and friction, and that "
             "its own reward or cost function stays finite."
         )
+
+
+def _gains(window: Window) -> Tensor:
+    """[3, T, N]: each step's reward and cost, and 1 where it is live."""
+    steps = torch.ones_like(window.reward) if window.live is None else window.live.float()
+    return torch.stack([window.reward, window.cost, steps]).double()
 
 
 def _labelled(label: str, reward: Tensor, cost: Tensor, penalty: float) -> Figures:

@@ -42,6 +42,7 @@ class Iteration:
         self._episodes = EpisodeTracker(settings.worlds, task.episode_steps, ours, worlds.device)
         episode_steps = task.episode_steps if ours else None
         self._length = episode_steps if self._by_episode else settings.window
+        self._settling_windows = self._staggered * math.ceil(task.episode_steps / settings.window)
         size = learner.policy.spaces.observation_size
         self._obs = torch.zeros(worlds.count, size, device=worlds.device)  # of the next window
 
@@ -59,6 +60,7 @@ class Iteration:
     def start(self) -> None:
         self._restart_worlds()
         self.learner.policy.normaliser.absorb(self._obs, group=self.group)
+        self._settle_worlds()
 
     def launch(self) -> None:
         settings, device = self.settings, self.worlds.device
@@ -106,6 +108,7 @@ class Iteration:
             self.worlds.restore({key: self.group.part(tensor) for key, tensor in worlds.items()})
         else:
             self._restart_worlds()
+            self._settle_worlds()
 
     def _collect(self) -> Window:
         window, obs = collect(self.worlds, self.learner.act, self._obs, self._length, self.group)
@@ -133,6 +136,14 @@ class Iteration:
         obs = self.worlds.reset(self.settings.seed, stagger=self._staggered, first_world=first)
         self._obs.copy_(obs)
         self._episodes.restart(self._staggered)
+
+    def _settle_worlds(self) -> None:
+        """Play out the staggered first episodes, and learn nothing from them.
+
+        They all begin clear of every object, so their steps cost far less than a whole episode's.
+        """
+        for _ in range(self._settling_windows):
+            self._episodes.follow(joined(self._rollout(), self.group))
 
 
 def learner_bytes(task: AnyTask, settings: Settings) -> int:

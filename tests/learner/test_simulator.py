@@ -52,3 +52,12 @@ def test_a_policy_plays_in_the_reference(train, cli):
     summary = json.loads(cli("eval run --engine safety-gymnasium --episodes 1 --json")[1])
     assert summary["engine"] == "safety-gymnasium" and summary["return"]["mean"] != 0
     assert summary["cost"]["by_source"].keys() == {"cost_hazards"}
+
+
+def test_the_first_estimates_of_a_frozen_policy_are_its_true_cost():
+    frozen = {"policy_lr": 1e-12, "epochs": 1, "minibatches": 1, "device": "cpu", "progress": False}
+    run = fastc3po.train("PointGoal2", engine="lite", steps=4 * 1024 * 32, out="run", **frozen)
+    true = run.evaluate(1024, sample=True, progress=False).summary["cost"]["mean"]
+    estimates = [row["cost_estimate"] for row in read_metrics(run)]
+    # Each is of 1,024 worlds, and good to about a tenth. From fresh layouts they were near 0.
+    assert true > 20 and estimates == pytest.approx([true] * 4, rel=0.35)

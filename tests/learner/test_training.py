@@ -32,9 +32,10 @@ def test_a_stored_config_repeats_the_run_and_another_seed_does_not(train):
     assert not same_state(first, fastc3po.train(config=config, out="b", seed=6, progress=False))
 
 
-def test_no_episode_figure_is_logged_until_a_whole_episode_ends(train):
-    rows = read_metrics(train())
-    assert [("episode_cost" in row) for row in rows[:4]] == [False, False, False, True]
+def test_episode_figures_are_of_whole_episodes_and_left_out_where_none_ends(train):
+    rows = read_metrics(train(worlds=2))
+    assert {row.get("episode_length") for row in rows} == {None, 20}
+    assert all(("episode_cost" in row) == (row["episodes"] > 0) for row in rows)
     assert all("cost_estimate" in row for row in rows)
 
 
