@@ -60,13 +60,13 @@ class Dynamics:
         model = self._with_inertia(model, loads)
         qpos, qvel, qacc = (jnp.append(*both) for both in zip(robot, slots, strict=True))
         applied = jnp.append(loads.motors, loads.forces)
-        data = data.replace(qpos=qpos, qvel=qvel, qfrc_applied=applied)
+        data = data.replace(qpos=qpos, qvel=qvel)
 
         # A GPU's default, TF32, is too coarse for physics.
         with jax.default_matmul_precision("float32"):
             for stage in _SMOOTH_STAGES:
                 data = stage(model, data)
-            mass, force = mjx.full_m(model, data), data.qfrc_smooth
+            mass, force = mjx.full_m(model, data), data.qfrc_passive - data.qfrc_bias + applied
             if contacts is None:
                 qacc = solve_definite(mass, force)
             else:
@@ -125,7 +125,6 @@ _SMOOTH_STAGES = (
     mjx.com_vel,
     mjx.passive,
     mjx.rne,
-    mjx.fwd_acceleration,  # Only its forces are used.
 )
 
 
