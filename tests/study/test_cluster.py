@@ -4,10 +4,12 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import psutil
 import pytest
+from safetensors.numpy import load_file
 
 from fastc3po import InputError
 from tests.study.sweeps import SMALL, assert_complete, resumed_from, start_sweep, wait_for_training
@@ -75,6 +77,9 @@ def test_runs_come_back_from_ray_although_a_worker_is_killed(head):
     try:
         wait_for_training(sweep)
         folder = next(log for log in Path("runs").glob("[!.]*/metrics.jsonl") if log.stat().st_size)
+        checkpoint = folder.with_name("checkpoint.safetensors")
+        while not (checkpoint.exists() and load_file(checkpoint)["step"]):
+            time.sleep(0.05)
         trainers = training_processes(process)
         assert {each.environ()["CUDA_VISIBLE_DEVICES"] for each in trainers} == {"0", "1"}
         assert {each.environ()["OMP_NUM_THREADS"] for each in trainers} == {"1"}
