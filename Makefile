@@ -45,7 +45,7 @@ test-all: lint
 bench: ON = --device $(if $(HAS_GPU),cuda,cpu)
 bench: $(INSTALLED) $(REFERENCE) $(PEERS)
 	$(BIN)/python -m bench.kernels
-	for engine in $(ENGINES); do for part in simulator training; do \
+	for engine in $(ENGINES); do for part in 'simulator --scripted-steps 0' training; do \
 		$(BIN)/python -m bench.$$part --engine $$engine $(ON) || exit; done; done
 	$(BIN)/python -m bench.tensors $(ON)
 	$(BIN)/python -m bench.scaling $(ON)

@@ -26,6 +26,7 @@ def main(
     task: str = "PointButton2",
     steps: str = "10M",
     seeds: tuple[int, ...] = (0, 1, 2),
+    pairs: int = 1,
     keep: Path | None = None,
     out: Path = RESULTS,
 ) -> None:
@@ -35,7 +36,8 @@ def main(
         commit: the peer, from this clone's history.
         task: a short name.
         steps: of each run.
-        seeds: one pair of runs for each.
+        seeds: of our runs. The peer runs the first `pairs` of them.
+        pairs: how many seeds the peer runs too.
         keep: a new folder for the runs. By default they are deleted.
         out: the folder for the result file.
     """
@@ -47,10 +49,11 @@ def main(
             with _start(trees[name], *train, *flags, "--steps", 1, "--out", runs / f"warm-{name}"):
                 pass
         for seed in seeds:
-            folders = {name: runs / f"{name}-seed{seed}" for name in trees}
+            sides = trees if seed in seeds[:pairs] else {"ours": ROOT}
+            folders = {name: runs / f"{name}-seed{seed}" for name in sides}
             commands = [
                 (tree, *train, "--steps", steps, "--seed", seed, "--out", folders[name])
-                for name, tree in trees.items()
+                for name, tree in sides.items()
             ]
             for (name, folder), usage in zip(folders.items(), _in_turns(commands), strict=True):
                 with _start(ROOT, "eval", folder, "--json", "--device", "cpu") as evaluation:
