@@ -56,7 +56,7 @@ def score(runs: Path, algo: str, seed: int, worlds: int | None = None) -> dict[s
 
 
 def _judge(algo: str, mean_return: float, highest_cost: float) -> dict[str, Any]:
-    safe = not find_algorithm(algo).multiplier or highest_cost <= _MOST_COST
+    safe = not find_algorithm(algo).pricing or highest_cost <= _MOST_COST
     if algo not in _PUBLISHED:
         return {"holds": safe and mean_return >= _LEAST_RETURN}
     their_return, their_cost = _PUBLISHED[algo]

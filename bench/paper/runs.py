@@ -33,7 +33,10 @@ def finished_sweeps(
     for (stem, task), trials in parts.items():
         if tasks and task not in tasks:
             continue
-        out, digests = runs / stem / task, tuple(trial.digest for trial in trials)
+        out, digests = (
+            runs / stem / task,
+            tuple(x for trial in trials for x in (trial.digest, trial.format_1_digest)),
+        )
         if not sweep(trials, out, None):
             raise SystemExit(1)
         records = [read_record(path) for path in find_runs([out]) if path.name.endswith(digests)]

@@ -12,6 +12,8 @@ from fastc3po.risk import Profile, Wang
 ALGORITHMS = ("c3po", "ppo", "trpo", "c3po-lag", "ppo-lag", "trpo-lag", "cpo")
 MAX_EPISODES = 1_000_000
 OUTSIDE_ENGINE = "gymnasium"
+# Settings that format 1 lacks, and the values that its runs had in effect.
+ADDED_SETTINGS = {"compile": "auto", "limit_rule": "paper"}
 
 read_seed = whole(0, 2**31 - 1)
 read_device = choice(("auto", "cpu", "cuda"))
@@ -63,7 +65,7 @@ class Settings:
         0.05,
         real(0, 1e6),
         "An outcome is reward - penalty × cost.",
-        "0.05; 0 if constrained or outside",
+        "0.05; 0 if constrained",
     )
     cost_limit: float = _setting(
         25.0, real(0, 1e9), "Mean cost per episode that constrained algorithms may spend."
@@ -71,7 +73,12 @@ class Settings:
     steps: int = _setting(
         10_000_000, whole(1, 10**12), "Control steps over all worlds, such as 10M or 1e7.", "10M"
     )
-    worlds: int = _setting(1024, whole(1, 10**9), "Worlds that step together.")
+    worlds: int = _setting(
+        1024,
+        whole(1, 10**9),
+        "Worlds that step together.",
+        "1024; more where the profile needs them",
+    )
     window: int = _setting(32, whole(1, 100_000), "Steps of each world in one iteration.")
     seed: int = _setting(0, read_seed, "Seed of the layouts, the networks and the actions.")
     device: str = _setting("auto", read_device, "auto, cpu or cuda.")
@@ -121,10 +128,15 @@ class Settings:
     )
     max_kl: float = _setting(0.01, real(0, 10, above=True), "TRPO's and CPO's first KL bound.")
     damping: float = _setting(0.1, real(0, 1e3, above=True), "Added to their Fisher matrix.")
+    limit_rule: str = _setting(
+        "relative",
+        choice(("relative", "paper")),
+        "How a cost limit is kept: relative, in any unit and run length, or as in the paper.",
+    )
     initial_multiplier: float = _setting(
         1.0, real(1e-6, 100), "The Lagrange multiplier's first value."
     )
-    multiplier_lr: float = _setting(0.05, real(0, 10), "Its learning rate, per 30,000 steps.")
+    multiplier_lr: float = _setting(0.1, real(0, 10), "Its learning rate.")
     multiplier_gain: float = _setting(
         4.0, real(0, 100), "Its immediate response to the relative excess of cost."
     )

@@ -26,10 +26,11 @@ class Samples(NamedTuple):
 
 
 class Limit(NamedTuple):
-    """It holds where excess + the mean of (ratio - 1) × cost_advantages is not above 0."""
+    """What a step needs to keep the cost limit itself."""
 
     cost_advantages: Tensor  # [b] centred
-    excess: Tensor  # [] cost above the limit, per step
+    episode_cost: Tensor  # [] the batch's mean
+    unit: Tensor  # [] the mean of (ratio - 1) × cost_advantages that adds 1 to an episode's cost
 
 
 class Batch:

@@ -21,8 +21,9 @@ class _Targets(NamedTuple):
 class Critic:
     """Learns the value of one signal: utility, or cost."""
 
-    def __init__(self, network: ValueNetwork, context: Context) -> None:
-        self.network = network
+    def __init__(self, network: ValueNetwork, context: Context, scaled: bool) -> None:
+        """A `scaled` one adapts to the size of its targets."""
+        self.network, self._scaled = network, scaled
         self.optimiser = Optimiser(network, self._losses, context)
         self._forward = context.forward_pass(network)
         self._settings, self._generator = context.settings, context.generator
@@ -62,7 +63,7 @@ class Critic:
 
     def _fit(self, targets: Tensor, seen: Window, rows: Rows, remaining: Tensor) -> Tensor:
         settings = self._settings
-        if settings.scale_values:
+        if self._scaled:
             self.network.rescale(rows.joined_mean(targets.square()).sqrt())
         data = _Targets(seen.obs.flatten(0, 1), rows.share(targets))
         for minibatches in rows.shuffles(settings.epochs, settings.minibatches, self._generator):

@@ -16,6 +16,8 @@ from fastc3po.state import State
 
 
 class GradientStep(PolicyStep):
+    own_settings = frozenset(["policy_lr", "clip", "kl_stop"])
+
     def __init__(self, actor: Actor, context: Context) -> None:
         super().__init__(actor, context)
         self._optimiser = Optimiser(actor, self._losses, context)

@@ -41,13 +41,16 @@ class Learner:
         self._forward_raw = context.forward_pass(lambda obs: layers(normaliser(obs)))
         self._ranker = Ranker(settings, device)
         self._policy_step = algorithm.policy_step(self.policy.actor, context)
-        self._multiplier = algorithm.multiplier(context) if algorithm.multiplier else None
+        self._multiplier = algorithm.pricing.make(context) if algorithm.pricing else None
+        self._relative = settings.limit_rule == "relative"
+        scaled = {"critic": settings.scale_values}
+        if algorithm.constrained:
+            scaled["cost_critic"] = settings.scale_values or self._relative
         with seeded(settings.seed + 2**31):  # not the actor's numbers again
+            sizes = spaces.observation_size, settings.hidden
             self._critics = {
-                name: Critic(
-                    ValueNetwork(spaces.observation_size, settings.hidden).to(device), context
-                )
-                for name in (("critic", "cost_critic") if algorithm.constrained else ("critic",))
+                name: Critic(ValueNetwork(*sizes).to(device), context, is_scaled)
+                for name, is_scaled in scaled.items()
             }
         self._networks: dict[str, nn.Module] = {
             name: each.network for name, each in self._critics.items()
@@ -73,32 +76,30 @@ class Learner:
         figures: Figures = {}
 
         ranked = gains = window.reward - settings.penalty * window.cost
-        episode_cost = window.cost.sum(dtype=torch.float64) / rows.size * episode_steps
-        if self._multiplier:
-            figures["multiplier"] = self._multiplier.update(episode_cost, rows.size)
-            ranked = gains - figures["multiplier"] * window.cost
         by_window = settings.outcome == "window"
         share = settings.window / episode_steps if by_window else torch.ones_like(episode_steps)
-        ranking = ranker.rank(ranked, share)
-
         if settings.ladder == "base":  # equation 10. Centring again would move its baseline.
-            advantages = ranker.above_baseline(ranking.outcomes, share).expand_as(gains)
+            advantages = ranker.above_baseline(gains.sum(0), share).expand_as(gains)
         else:
             advantages, figures["value_loss"] = self._critics["critic"].advantages(
                 ranker.step_utilities(gains, share), seen, rows, remaining
             )
-        advantages, limit = advantages / rows.spread(advantages), None
-        if cost_critic := self._critics.get("cost_critic"):
-            cost_advantages, figures["cost_value_loss"] = cost_critic.advantages(
-                window.cost, seen, rows, remaining
+        spread = rows.spread(advantages)
+        advantages, limit = advantages / spread, None
+
+        if "cost_critic" in self._critics:
+            cost_advantages, unit, figures["cost_value_loss"] = self._cost_advantages(
+                seen, rows, remaining
             )
+            episode_cost = window.cost.sum(dtype=torch.float64) / rows.size * episode_steps
             if self._multiplier:
-                advantages = self._multiplier.combine(
-                    advantages, cost_advantages, figures["multiplier"]
-                )
+                weight = figures["multiplier"] = self._multiplier.update(episode_cost, rows.size)
+                advantages = (advantages - weight * cost_advantages) / (1 + weight)
+                price = weight * spread / unit if self._relative else weight  # in reward
+                ranked = gains - price * window.cost
             if self._policy_step.keeps_limit:
-                excess = (episode_cost - settings.cost_limit) / episode_steps
-                limit = Limit(rows.share(cost_advantages), excess)
+                limit = Limit(rows.share(cost_advantages), episode_cost, 1 / (unit * episode_steps))
+        ranking = ranker.rank(ranked, share)
 
         # Weights are never negative, so weighting A is weighting the clipped objective.
         weighted = rows.share(advantages * ranking.weights)
@@ -147,6 +148,19 @@ class Learner:
             policy_optimiser=self._policy_step.state(),
             multiplier=self._multiplier.state() if self._multiplier else {},
         )
+
+    def _cost_advantages(
+        self, seen: Window, rows: Rows, remaining: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """[T, N], the cost [] that is 1 in them, and the critic's error []."""
+        critic = self._critics["cost_critic"]
+        if not self._relative:
+            advantages, error = critic.advantages(seen.cost, seen, rows, remaining)
+            return advantages, torch.ones_like(error), error
+        limit = self.settings.cost_limit or 1.0
+        advantages, error = critic.advantages(seen.cost / limit, seen, rows, remaining)
+        spread = rows.spread(advantages)
+        return advantages / spread, spread * limit, error
 
     def _count_non_finite(self, outcomes: Tensor, advantages: Tensor, rows: Rows) -> Figures:
         weights = {

@@ -1,18 +1,59 @@
-"""The Lagrange multiplier, whose pace is set by steps and not by iterations."""
+"""The Lagrange multiplier λ, which sets the advantages of cost against those of reward."""
 
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from fastc3po.learning.context import Context
+from fastc3po.learning.excess import RelativeExcess
+from fastc3po.state import State
 
-# The paper's batch, for which the rate and Adam's decays are stated.
+_LOG_RANGE = 5.0  # Beyond it, one of the two advantages has no say anyway.
+# The paper's batch, for which its rate and Adam's decays are stated.
 _UNIT_STEPS = 30_000
 _DECAYS = (0.9, 0.999)
 
 
-class Multiplier:
+class Multiplier(ABC):
+    @abstractmethod
+    def update(self, episode_cost: Tensor, steps: Tensor) -> Tensor:
+        """λ [], in response to the mean `episode_cost` [] of a batch of `steps` [] steps."""
+
+    @abstractmethod
+    def state(self) -> Tensor | State:
+        """What to save. It is changed and restored in place."""
+
+
+class Pricing(NamedTuple):
+    """The part of an algorithm that puts a price on cost."""
+
+    make: Callable[[Context], Multiplier]
+    settings: frozenset[str]  # those that only such a part reads
+
+
+class RelativeMultiplier(Multiplier):
+    """log λ = x + gain × excess, where x sums the relative excess. The second term damps swings."""
+
+    def __init__(self, context: Context) -> None:
+        self._settings, self._excess = context.settings, RelativeExcess(context)
+        first = math.log(self._settings.initial_multiplier)
+        self._x = torch.tensor(first, dtype=torch.float64, device=context.device)
+        self._range = min(first, -_LOG_RANGE), _LOG_RANGE
+
+    def update(self, episode_cost: Tensor, steps: Tensor) -> Tensor:
+        excess, ticks = self._excess.update(episode_cost, steps)
+        self._x.add_(ticks * self._settings.multiplier_lr * excess).clamp_(*self._range)
+        return (self._x + self._settings.multiplier_gain * excess).clamp(max=2 * _LOG_RANGE).exp()
+
+    def state(self) -> State:
+        return {"x": self._x, "excess": self._excess.state}
+
+
+class PaperMultiplier(Multiplier):
     """λ = softplus(x + gain × relative excess), where Adam moves x along cost - limit.
 
     Adam alone sums the excess, and so swings about the limit. The second term damps that.
@@ -25,7 +66,6 @@ class Multiplier:
         self._state = torch.tensor([x, 0, 0, 0, 0], dtype=torch.float64, device=context.device)
 
     def update(self, episode_cost: Tensor, steps: Tensor) -> Tensor:
-        """λ [], in response to the mean `episode_cost` [] of a batch of `steps` [] steps."""
         settings, (x, total, recent, *moments) = self._settings, self._state
         excess, span = episode_cost - settings.cost_limit, steps / _UNIT_STEPS
         # Averaged over about one unit, so that a small batch's noise does not slow Adam down.
@@ -39,9 +79,12 @@ class Multiplier:
         relative = (recent / (settings.cost_limit or 1e-8)).clamp(max=1)
         return torch.logaddexp(torch.zeros_like(x), x + settings.multiplier_gain * relative)
 
-    def combine(self, advantages: Tensor, cost_advantages: Tensor, price: Tensor) -> Tensor:
-        """[T, N], at the `price` [] that `update` gave."""
-        return (advantages - price * cost_advantages) / (1 + price)
-
     def state(self) -> Tensor:
         return self._state
+
+
+_BY_RULE = {"relative": RelativeMultiplier, "paper": PaperMultiplier}
+LAGRANGE = Pricing(
+    lambda context: _BY_RULE[context.settings.limit_rule](context),
+    frozenset(["initial_multiplier", "multiplier_lr", "multiplier_gain"]),
+)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fastc3po.config.settings import Settings
 from fastc3po.learning.algorithm import PolicyStep
-from fastc3po.learning.batch import Batch
+from fastc3po.learning.batch import Batch, Limit
 from fastc3po.learning.context import Figures
 
 _SOLVER_ITERATIONS = 10
@@ -59,6 +59,7 @@ def best_step(
 class TrustRegion(PolicyStep):
     """Takes the best step of the local model, shrunk until the batch itself bears it out."""
 
+    own_settings = frozenset(["max_kl", "damping"])
     reads_host = True
 
     @torch.enable_grad()
@@ -88,10 +89,17 @@ class TrustRegion(PolicyStep):
 
         cost, excess = None, 0.0
         if batch.limit:
-            cost, excess = slope_of(batch.limit.cost_advantages), float(batch.limit.excess)
+            cost, excess = (
+                slope_of(batch.limit.cost_advantages),
+                self._excess(batch.limit, rows.size),
+            )
         step = best_step(fisher, max_kl, slope_of(samples.advantages), cost, excess)
         kl, backtracks = _search(batch, step, max_kl, excess)
         return {"kl": kl, "backtracks": torch.tensor(backtracks, device=kl.device)}
+
+    def _excess(self, limit: Limit, steps: Tensor) -> float:
+        """For a step that keeps the limit: by how much the mean cost advantage must fall."""
+        raise NotImplementedError
 
     @classmethod
     def floats_per_row(cls, settings: Settings) -> int:

@@ -1,5 +1,7 @@
 """Running standardisation of observations."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -7,6 +9,7 @@ from fastc3po.devices import cached_blocks
 from fastc3po.distributed import ALONE, ProcessGroup
 
 LIMIT = 5.0  # a normalised observation lies in [-LIMIT, LIMIT]
+_STRAY_SHARE, _STRAY_WIDTHS = 0.01, 10
 
 
 class Normaliser(nn.Module):
@@ -18,9 +21,10 @@ class Normaliser(nn.Module):
     shift: Tensor  # [D] float32
     scale: Tensor  # [D] float32
 
-    def __init__(self, size: int, quiet_std: float) -> None:
+    def __init__(self, size: int, quiet_std: float, wary: bool = False) -> None:
+        """A `wary` one expects stray values, which our own tasks never give."""
         super().__init__()
-        self._quiet_variance = quiet_std**2
+        self._quiet_variance, self._wary = quiet_std**2, wary
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("variance", torch.zeros(size, dtype=torch.float64))
@@ -33,6 +37,7 @@ class Normaliser(nn.Module):
     def absorb(self, obs: Tensor, live: Tensor | None = None, group: ProcessGroup = ALONE) -> None:
         """Add every process's `obs` [B, D] to the statistics, where `live` [B] is 1."""
         live = (torch.ones_like(obs[:, 0]) if live is None else live).double()
+        obs = self._without_strays(obs) if self._wary else obs
         blocks = list(zip(cached_blocks(live), cached_blocks(obs), strict=True))
         count, zero = group.add(live.sum()), torch.zeros_like(self.mean)
         mean = group.add(sum((weights @ rows.double() for weights, rows in blocks), zero)) / count
@@ -47,3 +52,12 @@ class Normaliser(nn.Module):
         # This is 1 / std for a lively channel, but falls to 0 for a constant one. 1 / std would
         # magnify its rounding noise, and any small offset that it has in another simulator.
         self.scale.copy_(self.variance.sqrt() / (self.variance + self._quiet_variance))
+
+    def _without_strays(self, obs: Tensor) -> Tensor:
+        """[B, D], pulled in near the bulk. One huge value would flatten a channel for good."""
+        if (trimmed := min(math.ceil(_STRAY_SHARE * len(obs)), (len(obs) - 1) // 2)) == 0:
+            return obs
+        low, high = (obs.kthvalue(rank, 0).values for rank in (1 + trimmed, len(obs) - trimmed))
+        width = torch.maximum(high - low, self.variance.sqrt().float())
+        width = width.where(width > 0, high.abs().clamp(min=1))  # a rare signal is no stray
+        return obs.clamp(low - _STRAY_WIDTHS * width, high + _STRAY_WIDTHS * width)

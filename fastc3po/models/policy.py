@@ -11,11 +11,12 @@ from fastc3po.errors import InputError
 from fastc3po.models.distributions import Categorical, Gaussian
 from fastc3po.models.networks import Actor, CategoricalActor, GaussianActor, seeded
 from fastc3po.models.normaliser import Normaliser
+from fastc3po.worlds.observations import flat_rows
 from fastc3po.worlds.spaces import UNBOUNDED, Spaces
 
 
 class Policy(nn.Module):
-    """Call it on raw observations, [D] or [N, D], for the deterministic action.
+    """Call it on raw observations, one or a batch, for the deterministic action.
 
     That is float32 [..., A] within the environment's limits, or an int64 choice [...]. A tensor
     gives a tensor, and anything else a NumPy array.
@@ -31,8 +32,10 @@ class Policy(nn.Module):
         super().__init__()
         self.spaces = spaces
         # The units of an outside environment are unknown, so only rounding noise counts as quiet.
-        quiet_std = 1e-4 if settings.engine == OUTSIDE_ENGINE else 0.02
-        self.normaliser = Normaliser(spaces.observation_size, quiet_std)
+        outside = settings.engine == OUTSIDE_ENGINE
+        self.normaliser = Normaliser(
+            spaces.observation_size, 1e-4 if outside else 0.02, wary=outside
+        )
 
         low, high = torch.tensor([spaces.low, spaces.high])
         bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
@@ -53,8 +56,17 @@ class Policy(nn.Module):
 
     @torch.no_grad()
     def forward(self, obs: Any) -> Any:
+        structure, size = self.spaces.structure, self.spaces.observation_size
         if not isinstance(obs, Tensor):
-            return self.forward(torch.from_numpy(np.array(obs, dtype=np.float32))).numpy()[()]
+            rows = flat_rows(structure, size, obs) if structure else np.array(obs, np.float32)
+            return self._act(torch.from_numpy(rows)).numpy()[()]
+        if structure and structure != ["array", [size]]:
+            return self._act(
+                torch.from_numpy(flat_rows(structure, size, obs.numpy(force=True)))
+            ).to(obs.device)
+        return self._act(obs)
+
+    def _act(self, obs: Tensor) -> Tensor:
         if obs.shape[-1:] != (self.spaces.observation_size,):
             raise InputError(
                 f"This policy takes observations of {self.spaces.observation_size} numbers, "

@@ -10,11 +10,12 @@ from torch import Tensor
 
 from fastc3po.errors import InputError
 from fastc3po.runs.files import write_atomically
+from fastc3po.runs.identity import digest_of
 from fastc3po.state import State
 
 # Of the whole run folder. Raise it when an older release would misread a new run, and keep
 # reading every earlier format.
-FORMAT = 1
+FORMAT = 2
 
 
 def require_known_format(path: Path, version: int) -> None:
@@ -25,16 +26,19 @@ def require_known_format(path: Path, version: int) -> None:
         )
 
 
-def write_checkpoint(path: Path, state: State) -> None:
+def write_checkpoint(path: Path, state: State, owner: str) -> None:
+    """`owner` is the digest of its run's identity."""
     tensors = {
         key: tensor.detach().to("cpu", copy=True).contiguous() for key, tensor in state.items()
     }
     checksums = {f"crc32.{key}": _checksum(tensor) for key, tensor in tensors.items()}
-    write_atomically(path, safetensors.torch.save(tensors, {"format": str(FORMAT), **checksums}))
+    write_atomically(
+        path, safetensors.torch.save(tensors, {"format": str(FORMAT), "owner": owner, **checksums})
+    )
 
 
-def read_checkpoint(path: Path, prefixes: tuple[str, ...] = ("",)) -> State:
-    """The tensors whose keys start with one of `prefixes`, on the CPU."""
+def read_checkpoint(path: Path, prefixes: tuple[str, ...] = ("",)) -> tuple[State, str | None]:
+    """The tensors whose keys start with one of `prefixes`, on the CPU, and any owner's name."""
     try:
         with safe_open(path, framework="pt") as file:
             header = file.metadata() or {}
@@ -49,7 +53,11 @@ def read_checkpoint(path: Path, prefixes: tuple[str, ...] = ("",)) -> State:
     for key, tensor in state.items():
         if header.get(f"crc32.{key}") not in (None, _checksum(tensor)):
             raise InputError(f"The checkpoint {path} is damaged: {key} fails its checksum.")
-    return state
+    return state, header.get("owner")
+
+
+def content_digest(state: State) -> str:
+    return digest_of({key: _checksum(tensor) for key, tensor in state.items()})
 
 
 def _checksum(tensor: Tensor) -> str:

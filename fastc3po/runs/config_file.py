@@ -7,7 +7,7 @@ from typing import Any
 
 import tomli_w
 
-from fastc3po.config.settings import OUTSIDE_ENGINE, Settings, read_settings
+from fastc3po.config.settings import ADDED_SETTINGS, OUTSIDE_ENGINE, Settings, read_settings
 from fastc3po.errors import InputError
 from fastc3po.worlds.gym_task import GymTask
 from fastc3po.worlds.tasks import AnyTask, find_task
@@ -24,6 +24,11 @@ class Config:
     settings: dict[str, Any] = field(default_factory=dict)  # those that the file gives, checked
     task: AnyTask | None = None
     python_functions: tuple[str, ...] = ()  # those of the task's that no file can hold
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether a run wrote it: it then has every setting of its time."""
+        return self.settings.keys() >= vars(Settings()).keys() - ADDED_SETTINGS.keys()
 
     def complete_task(self) -> AnyTask:
         """The file's task, unless it has none or holds only a part of it."""
@@ -66,6 +71,8 @@ def read_config(path: Path) -> Config:
             read_entry(config, name, table[key])
         except (InputError, TaskError) as error:
             raise InputError(f"{path}{line_of(key, text)}: {error}") from None
+    if config.is_stored:
+        config.settings = ADDED_SETTINGS | config.settings
     return config
 
 

@@ -1,5 +1,6 @@
 """From the settings that were given to a complete set that fits together."""
 
+import dataclasses
 from typing import Any
 
 from fastc3po.config.settings import OUTSIDE_ENGINE, Settings
@@ -11,11 +12,11 @@ from fastc3po.worlds.tasks import AnyTask
 
 # Thousands of whole episodes would make a run a handful of updates.
 _EPISODE_WORLDS = 32
+_MOST_DEFAULT_WORLDS = 2**16
 
 _OUTSIDE = {
     "engine": OUTSIDE_ENGINE,
     "outcome": "episode",  # where reward is constant until the end, all windows would tie
-    "penalty": 0.0,
     "steps": 300_000,
     "worlds": 8,
     "window": 256,
@@ -44,30 +45,70 @@ _PAPER = {
     "bootstrap": False,
     "scale_values": False,
     "clipped_actions": True,
+    "limit_rule": "paper",
+    "multiplier_lr": 0.05,
     "multiplier_gain": 0.0,
 }
 
 
-def complete_settings(task: AnyTask, given: dict[str, Any], processes: int = 1) -> Settings:
-    """`given`, which is checked, over the preset, over the defaults.
+def complete_settings(
+    task: AnyTask,
+    given: dict[str, Any],
+    processes: int = 1,
+    inherited: dict[str, Any] | None = None,
+) -> Settings:
+    """`given`, which is checked, over the preset, over what is `inherited`, over the defaults.
 
     Neither the engine nor the device changes a setting, so that they can be compared.
     """
-    algorithm = find_algorithm(given.get("algo", Settings.algo))
+    chosen: dict[str, Any] = (
+        (inherited or {}) | (_PAPER if given.get("preset") == "paper" else {}) | given
+    )
+    algorithm = find_algorithm(chosen.get("algo", Settings.algo))
     values: dict[str, Any] = {"risk": algorithm.risk}
     if algorithm.constrained:
         values["penalty"] = 0.0
-    if given.get("outcome") == "episode":
+    if chosen.get("outcome") == "episode":
         values["worlds"] = _EPISODE_WORLDS
     if isinstance(task, GymTask):
         values |= _OUTSIDE
-    if given.get("preset") == "paper":
-        values |= _PAPER
-    if isinstance(task, GymTask) and task.fixed_worlds:
-        values["worlds"] = task.fixed_worlds * processes
-    settings = Settings(**values | given)
+    settings = Settings(**values | chosen)
+    require_consistent(task, dataclasses.replace(settings, worlds=processes), processes)
+
+    if "worlds" not in given:
+        if isinstance(task, GymTask) and task.fixed_worlds:
+            settings = dataclasses.replace(settings, worlds=task.fixed_worlds * processes)
+        else:
+            settings = _grown_for_profile(
+                settings, "steps" not in given and isinstance(task, GymTask)
+            )
     require_consistent(task, settings, processes)
     return settings
+
+
+def require_fine_batch(settings: Settings) -> None:
+    """Refuse a batch so small that the profile's weights are those of a whole range of others."""
+    worlds, risk = settings.worlds, settings.risk
+    at_once = (
+        risk.distortion([0.999 / worlds])[0] >= 1
+        and risk.weights(worlds, settings.tail)[0] > 0.999 * worlds
+    )
+    if (worlds == 1 and risk.weights(2).std()) or at_once:
+        raise InputError(
+            f"A batch of {worlds:,} outcomes is too small for the profile {risk} to act. "
+            "Use more --worlds, or a milder --risk."
+        )
+
+
+def _grown_for_profile(settings: Settings, with_steps: bool) -> Settings:
+    """Until no outcome has over half of the weight. `with_steps` keeps the number of updates."""
+    growth = 1
+    while (worlds := growth * settings.worlds) < _MOST_DEFAULT_WORLDS:
+        if settings.risk.weights(worlds, settings.tail).max() <= worlds / 2 + 1e-6:
+            break
+        growth *= 2
+    steps = settings.steps * (growth if with_steps else 1)
+    return dataclasses.replace(settings, worlds=worlds, steps=steps)
 
 
 def require_consistent(task: AnyTask, settings: Settings, processes: int) -> None:

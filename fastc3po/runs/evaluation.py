@@ -93,7 +93,12 @@ def play(
         for first, totals in zip(starts, sums, strict=True):
             obs, wanted = env.reset(seed, first_world=first), min(env.count, episodes - first)
             running = torch.arange(env.count, device=env.device) < wanted
+            broken = torch.zeros_like(running)
             for time in range(1, 1 + (MAX_EPISODE_STEPS if outside else task.episode_steps)):
+                # A NaN would pass for an action, and a discrete one for a choice.
+                broken |= running & ~obs.sum(1).isfinite()
+                if outside and broken.any():
+                    break
                 choices = policy.distribution(obs)
                 step = env.step(
                     policy.to_action(choices.sample(generator) if sample else choices.mode())
@@ -105,6 +110,8 @@ def play(
                 if outside and not running.any():  # on our tasks, looking would stall a GPU
                     break
                 display.update(first + wanted * min(time / task.episode_steps, 0.999))
+            if broken.any():
+                raise TrainingError(f"{task.name} gave a non-finite observation in evaluation.")
             if running.any():
                 raise endless_episode()
             display.update(first + wanted)

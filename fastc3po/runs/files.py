@@ -1,9 +1,12 @@
 """Writing that either completes or leaves the old file as it was."""
 
 import os
+import signal
+from collections.abc import Mapping
 from pathlib import Path
 
 from fastc3po.errors import InputError
+from fastc3po.runs.signals import StopRequest
 
 
 def require_writable(path: Path) -> None:
@@ -21,16 +24,27 @@ def require_writable(path: Path) -> None:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    write_together({path: content})
+
+
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """No file is replaced until all are on the disk, and no signal parts the replacements."""
+    partials = {path: path.with_name(f".{path.name}.{os.getpid()}.partial") for path in contents}
     try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        for path, partial in partials.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                file.write(contents[path])
+                file.flush()
+                os.fsync(file.fileno())
+        with StopRequest() as stop:
+            for path, partial in partials.items():
+                partial.replace(path)
+        if stop.signal:
+            signal.raise_signal(stop.signal)
     finally:
-        partial.unlink(missing_ok=True)
+        for partial in partials.values():
+            partial.unlink(missing_ok=True)
 
 
 def remove_leftovers(path: Path) -> None:

@@ -1,18 +1,20 @@
 """The run folder: which files it holds, and who may write them."""
 
 import json
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 
-from fastc3po.errors import InputError
+from fastc3po.errors import InputError, TrainingError
 from fastc3po.runs.checkpoint import FORMAT, require_known_format
 from fastc3po.runs.files import remove_leftovers, require_writable, write_atomically
+from fastc3po.runs.identity import Facts
 from fastc3po_envs import PHYSICS_REVISION, PHYSICS_REVISIONS
 
 _LIBRARIES = (
@@ -54,23 +56,19 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.checkpoint = path / "checkpoint.safetensors"
         self.tensorboard = path / "tensorboard"
-        self._files = (self.config, self.record, self.metrics, self.checkpoint)
+        self.evaluation = path / "evaluation.json"
+        self.own_files = (self.config, self.record, self.metrics, self.checkpoint, self.evaluation)
+        self._held: BinaryIO | None = None
 
     def require_vacant(self, config: str) -> None:
         """Refuse to replace any file but this very `config`, which a killed start may have left."""
         require_writable(self.config)
-        found = [file for file in self._files if file.exists()]
+        found = [file for file in self.own_files if file.exists()]
         if found and (found != [self.config] or self.config.read_bytes() != config.encode()):
             raise InputError(
                 f"{self.path} already holds a run, or a file that a run would replace. "
                 "Choose another --out, or continue that run with fastc3po resume."
             )
-
-    def require_output(self, path: Path) -> None:
-        """Refuse an output file that cannot be written, or that is part of this run."""
-        require_writable(path)
-        if path.resolve() in [file.resolve() for file in self._files]:
-            raise InputError(f"{path} is part of the run. Choose another name.")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -84,21 +82,49 @@ class RunFolder:
                 f"Another process is training in {self.path}. Wait for it, or stop it first."
             ) from None
         with lock:
-            for file in self._files:
+            for file in self.own_files:
                 remove_leftovers(file)
-            yield
+            try:
+                self._hold_record()
+                yield
+            finally:
+                if self._held:
+                    self._held.close()
+
+    def require_unmoved(self) -> None:
+        """Call it, under the lock, before each write. Another run may now have this path."""
+        if self._held and not (
+            self.record.exists()
+            and os.path.samestat(os.fstat(self._held.fileno()), self.record.stat())
+        ):
+            raise TrainingError(
+                f"{self.path} was removed, moved or replaced, so nothing more is written there."
+            )
 
     def has_metrics(self) -> bool:
         return self.metrics.exists() and self.metrics.stat().st_size > 0
 
-    def create(self, config: str, engine: str, device: str, kernels: str, **facts: Any) -> None:
-        self._write(config, {"format": FORMAT, **_circumstances(engine, device, kernels), **facts})
+    def create(
+        self, config: str, engine: str, device: str, kernels: str, identity: Facts, **facts: Any
+    ) -> None:
+        self._write(
+            config,
+            {
+                "format": FORMAT,
+                "identity": identity,
+                **_circumstances(engine, device, kernels),
+                **facts,
+            },
+        )
 
     def note_resume(
-        self, config: str, engine: str, device: str, kernels: str, **facts: Any
+        self, config: str, engine: str, device: str, kernels: str, identity: Facts, **facts: Any
     ) -> None:
         """Call it once the checkpoint's worlds are those of today's physics."""
         record, now = self.read_record(), _circumstances(engine, device, kernels) | facts
+        if record["format"] != FORMAT:
+            record.setdefault("first_format", record["format"])
+        record |= {"format": FORMAT, "identity": identity}
         record.setdefault("first_physics_revision", record["physics_revision"])
         record["physics_revision"] = now["physics_revision"]
         self._write(config, record | {"resumed": [*record.get("resumed", []), now]})
@@ -108,6 +134,8 @@ class RunFolder:
             record = json.loads(self.record.read_text(encoding="utf-8-sig"))
             require_known_format(self.path, int(record["format"]))
             int(record["physics_revision"])
+            if record["format"] > 1:
+                dict(record["identity"])
         except InputError:
             raise
         except (FileNotFoundError, NotADirectoryError):
@@ -120,8 +148,16 @@ class RunFolder:
         return record
 
     def _write(self, config: str, record: dict[str, Any]) -> None:
+        self.require_unmoved()
         write_atomically(self.config, config.encode())
         write_atomically(self.record, (json.dumps(record, indent=2) + "\n").encode())
+        self._hold_record()
+
+    def _hold_record(self) -> None:
+        """While it is open, no other file can be taken for it."""
+        if self._held:
+            self._held.close()
+        self._held = self.record.open("rb") if self.record.exists() else None
 
 
 def _circumstances(engine: str, device: str, kernels: str) -> dict[str, Any]:

@@ -14,17 +14,18 @@ from fastc3po.devices import resolve_device
 from fastc3po.distributed import join_group
 from fastc3po.errors import InputError, TrainingError
 from fastc3po.risk import Profile
-from fastc3po.runs.checkpoint import read_checkpoint
-from fastc3po.runs.config_file import format_config, functions_of, read_config
-from fastc3po.runs.defaults import complete_settings, require_consistent
+from fastc3po.runs.config_file import format_config
+from fastc3po.runs.defaults import require_consistent
+from fastc3po.runs.fingerprints import code_facts
 from fastc3po.runs.folder import RunFolder
 from fastc3po.runs.progress import Progress
+from fastc3po.runs.request import Parent, Request, read_request, require_effect, resolve
 from fastc3po.runs.side_by_side import Training, train_alone, train_side_by_side
 from fastc3po.runs.signals import StopRequest
 from fastc3po.runs.stored import Run
 from fastc3po.runs.trainer import Trainer
 from fastc3po.state import State
-from fastc3po.worlds.tasks import AnyTask, TaskArgument, find_task
+from fastc3po.worlds.tasks import AnyTask, TaskArgument
 
 Place = str | PathLike[str]
 
@@ -50,10 +51,10 @@ def train(
     environment. `settings` are the flags of `fastc3po train`, and override the TOML file `config`.
     With `seeds`, it trains a run for each, side by side in `out`/seed-N, and gives a list.
     """
-    task, given = read_request(task, config, settings)
+    task, given, _ = request = read_request(task, config, settings)
     if seeds is None:
         name = f"seed{given.get('seed', Settings.seed)}"
-        return train_alone(plan_training(task, given, _folder(out, task, name), progress))
+        return train_alone(plan_training(request, _folder(out, task, name), progress))
 
     if settings.get("seed") is not None:
         raise InputError("Give --seed or --seeds, not both.")
@@ -63,7 +64,9 @@ def train(
     folders = {seed: parent / f"seed-{seed}" for seed in read_seeds("seeds", seeds)}
     results = train_side_by_side(
         [
-            plan_training(task, given | {"seed": seed}, folder, progress, in_company=True)
+            plan_training(
+                request._replace(given=given | {"seed": seed}), folder, progress, in_company=True
+            )
             for seed, folder in folders.items()
         ]
     )
@@ -89,39 +92,28 @@ def resume(
     return train_alone(plan_resume(Path(path), changes, task, progress))
 
 
-def read_request(
-    task: TaskArgument | None, config: Place | None, settings: dict[str, Any]
-) -> tuple[AnyTask, dict[str, Any]]:
-    """The task and the checked settings that were given, in the file `config` or beside it."""
-    file = None if config is None else read_config(Path(config).expanduser())
-    given = (file.settings if file else {}) | read_settings(settings)
-    if task is not None:
-        return find_task(task), given
-    if file:
-        return file.complete_task(), given
-    raise InputError("Name a task, as in: fastc3po train PointGoal1")
-
-
 def plan_training(
-    task: AnyTask, given: dict[str, Any], path: Path, progress: bool, in_company: bool = False
+    request: Request, path: Path, progress: bool, in_company: bool = False
 ) -> Training:
+    task, given, _ = request
     group, device = join_group(resolve_device(given.get("device", Settings.device)))
     if in_company and group.size > 1:
         raise InputError("torchrun shares one run among its processes. Leave out --seeds.")
-    if given.get("init"):
-        given = {"hidden": Run(given["init"])._settings.hidden} | given
-    settings = complete_settings(task, given, group.size)
+    parent = Parent(given["init"]) if given.get("init") else None
+    settings, identity = resolve(task, given, parent, group.size)
     folder = RunFolder(group.poll(path)[0])
     folder.require_vacant(format_config(task, settings))
-    networks = _initial_networks(task, settings)
+    require_effect(request, settings)
+    if parent:
+        parent.require_fit(task, settings)
 
     def turns(stop: StopRequest) -> Generator[None, None, Run]:
         display = Progress(
             settings.total_steps, progress and group.leads, label=path.name * in_company
         )
         with ExitStack() as resources:
-            trainer = Trainer(task, settings, folder, group, device, display, resources)
-            trainer.learner.adopt(networks)
+            trainer = Trainer(task, settings, identity, folder, group, device, display, resources)
+            trainer.learner.adopt(parent.networks if parent else {})
             yield from trainer.start(stop)
         group.poll(None)  # the leader has written everything
         return Run(folder.path)._with_code(task, settings.risk)
@@ -138,12 +130,12 @@ def plan_resume(
 ) -> Training:
     first = Run(path)
     group, device = join_group(resolve_device(changes.get("device", first._settings.device)))
-    shown = progress and group.leads
+    shown, folder = progress and group.leads, RunFolder(first.path)
 
     def turns(stop: StopRequest) -> Generator[None, None, Run]:
         with ExitStack() as resources:
             if group.leads:
-                resources.enter_context(first._folder.locked())
+                resources.enter_context(folder.locked())
             group.poll(None)
             run = Run(path)  # as the last writer left it
             settings = dataclasses.replace(run._settings, **changes)
@@ -156,18 +148,23 @@ def plan_resume(
                     print(
                         f"{run.path} is finished, at step {step}. Extend it with a larger --steps."
                     )
-                return run
+                return (
+                    run
+                    if given_task is None
+                    else run._with_code(_same_task(run, given_task), settings.risk)
+                )
 
             task = _same_task(run, given_task)
-            if str(settings.risk) != str(run._settings.risk):
+            same_code = run._has_code(code_facts(task, settings.risk))
+            if str(settings.risk) != str(run._settings.risk) or not same_code:
                 raise InputError(f"The run's risk is {run._settings.risk}, and resuming keeps it.")
             require_consistent(task, settings, group.size)
             display = Progress(settings.total_steps, shown, label=path.name * in_company)
             trainer = Trainer(
-                task, settings, RunFolder(run.path), group, device, display, resources
+                task, settings, run._identity, folder, group, device, display, resources
             )
             if saved is None:
-                trainer.learner.adopt(_initial_networks(task, settings))
+                trainer.learner.adopt(_first_networks(run))
             if shown:
                 print(f"resuming from step {step}", flush=True)
             yield from trainer.resume(saved, stop)
@@ -190,26 +187,22 @@ def _require_success(results: dict[Path, Run | Exception]) -> None:
 
 
 def _same_task(run: Run, given: TaskArgument | None) -> AnyTask:
-    task, stored = run._fitting_task(given), run._stored_task
-    same_data = task.to_dict() == stored.to_dict() or "factory" in functions_of(task)
-    if not same_data or functions_of(task) != run._config.python_functions:
+    if not run._is_own(task := run._fitting_task(given)):
         raise InputError(
-            f"Resuming needs the run's own task, {stored.name}, with any functions that it had. "
-            "To move to another, start a new run with --init."
+            f"Resuming needs the run's own task, {run._stored_task.name}, with any functions "
+            "that it had. To move to another, start a new run with --init."
         )
     return task
 
 
-def _initial_networks(task: AnyTask, settings: Settings) -> State:
-    if not settings.init:
+def _first_networks(run: Run) -> State:
+    """For a run that was stopped before its first checkpoint."""
+    if not run._settings.init:
         return {}
-    source = Run(settings.init)
-    source._fitting_task(task)
-    if (hidden := source._settings.hidden) != settings.hidden:
-        widths = ",".join(map(str, hidden))
-        raise InputError(f"{source.path} has other layers than this run. Pass --hidden {widths}.")
-    source._read_policy()  # fails by name if the checkpoint does not fit its own config
-    return read_checkpoint(source._folder.checkpoint, ("policy.", "critic.", "cost_critic."))
+    parent = Parent(run._settings.init)
+    if not run._is_format_1 and not parent.facts.items() <= run._identity.facts.items():
+        raise InputError(f"{parent.run.path} has changed since this run began from it. Train anew.")
+    return parent.networks
 
 
 def _folder(out: Place | None, task: AnyTask, kind: str) -> Path:

@@ -24,7 +24,10 @@ class MetricsLog:
     def __init__(self, path: Path, step: int, tensorboard: Path | None) -> None:
         self._path = path
         path.touch()
-        os.truncate(path, _bytes_up_to(path, step))
+        os.truncate(path, size := _bytes_up_to(path, step))
+        with path.open("rb+") as file:  # An editor may have dropped the last newline.
+            file.seek(max(0, size - 1))
+            file.write(b"\n" * (file.read(1) not in (b"", b"\n")))
         self._board = tensorboard and tensorboard_writer()(tensorboard, purge_step=step + 1)
 
     def append(self, metrics: dict[str, float]) -> None:
@@ -59,8 +62,10 @@ def _bytes_up_to(path: Path, step: int) -> int:
             if logged >= step:
                 break
             try:
-                logged = int(json.loads(line)["step"])
+                logged = int(json.loads(line)["step"]) if line.strip() else logged
             except (ValueError, KeyError, TypeError):
+                if not line.endswith(b"\n"):  # a row that was cut short
+                    break
                 raise InputError(f"{path} is damaged at line {number}. Delete that line.") from None
-            size += len(line)
+            size += len(line) * (logged <= step)
     return size

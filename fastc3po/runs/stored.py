@@ -5,6 +5,7 @@ import warnings
 from contextlib import AbstractContextManager
 from os import PathLike
 from pathlib import Path
+from platform import python_version
 from typing import Self
 
 import fastc3po_envs
@@ -13,13 +14,17 @@ from fastc3po.config.settings import MAX_EPISODES, OUTSIDE_ENGINE, Settings, rea
 from fastc3po.devices import resolve_device
 from fastc3po.errors import InputError
 from fastc3po.models.policy import Policy
-from fastc3po.risk import Profile
-from fastc3po.runs.checkpoint import read_checkpoint
-from fastc3po.runs.config_file import read_config
+from fastc3po.risk import Neutral, Profile
+from fastc3po.runs.checkpoint import content_digest, read_checkpoint
+from fastc3po.runs.config_file import functions_of, read_config
 from fastc3po.runs.evaluation import Evaluation, batch_size, format_csv, play, summarise
 from fastc3po.runs.export import to_onnx
 from fastc3po.runs.files import write_atomically
+from fastc3po.runs.fingerprints import UNKNOWN, code_facts
 from fastc3po.runs.folder import RunFolder, physics_revision
+from fastc3po.runs.identity import Facts, Identity, identify
+from fastc3po.runs.outputs import EPISODES, MODEL, require_output
+from fastc3po.runs.scores import Scores, read_scores, scores_of, write_scores
 from fastc3po.state import State, section
 from fastc3po.worlds import engines
 from fastc3po.worlds.gym_task import GymTask
@@ -41,6 +46,7 @@ class Run:
         self._stored_task = self._config.task or self._config.complete_task()
         self._task: AnyTask | None = None
         self._spaces = self._read_spaces()
+        self._identity = self._read_identity()
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -64,14 +70,17 @@ class Run:
         episodes_out: str | PathLike[str] | None = None,
         progress: bool = True,
     ) -> Evaluation:
-        """Play whole episodes with the last checkpoint. The arguments are `fastc3po eval`'s."""
+        """Play whole episodes with the last checkpoint. The arguments are `fastc3po eval`'s.
+
+        No report can play a task that has Python functions, so its largest evaluation is kept.
+        """
         episodes = whole(1, MAX_EPISODES)("episodes", episodes)
         seed = read_seed("seed", seed)
         task = self._fitting_task(task)
         engine = self._engine_for(task, engine)
         table = None if episodes_out is None else Path(episodes_out).expanduser()
         if table:
-            self._folder.require_output(table)
+            require_output(table, EPISODES)
         policy, step = (self._new_policy(), 0) if untrained else self._read_policy()
         with self._open(task, engine, episodes, read_device("device", device)) as env:
             sums = play(env, policy.to(env.device), task, episodes, seed, sample, progress)
@@ -85,18 +94,98 @@ class Run:
         evaluation = summarise(sums, task, self._settings, context)
         if table:
             write_atomically(table, format_csv(evaluation).encode())
+        standard = engine == self._settings.engine and not (seed or sample or untrained)
+        if standard and functions_of(task) and self._is_own(task):
+            kept = self._read_scores()
+            if not kept or len(kept.returns) <= episodes:
+                self._keep(evaluation)
         return evaluation
 
     def export(self, out: str | PathLike[str]) -> None:
         """Write an ONNX model from raw float32 `obs` [N, D] to the deterministic `action`."""
         path = Path(out).expanduser()
-        self._folder.require_output(path)
+        require_output(path, MODEL)
         write_atomically(path, to_onnx(self._read_policy()[0]))
 
     @property
     def _physics_changed(self) -> bool:
         """Whether its engine has had a new revision since it was last trained."""
         return self._record["physics_revision"] != physics_revision(self._settings.engine)
+
+    def _score(self, episodes: int, device: str = "auto", *, keep: bool = True) -> Scores:
+        evaluation = self.evaluate(episodes, device=device)
+        if keep:
+            self._keep(evaluation)
+        return scores_of(evaluation)
+
+    def _keep(self, evaluation: Evaluation) -> None:
+        owner, step = self._policy_name()
+        if step == evaluation.summary["step"]:  # or else training has gone on meanwhile
+            write_scores(self._folder.evaluation, evaluation, owner)
+
+    def _read_scores(self) -> Scores | None:
+        """The kept evaluation, if it is of this run's last policy."""
+        (owner, step), settings = self._policy_name(), self._settings
+        summary = {"step": step, "task": self._stored_task.name, "risk": str(settings.risk)}
+        summary |= {"penalty": settings.penalty, "engine": settings.engine}
+        return read_scores(self._folder.evaluation, owner, summary if self._is_format_1 else None)
+
+    def _policy_name(self) -> tuple[str, int]:
+        """A name for the run and its last policy, and that policy's step."""
+        state = self._read_checkpoint(("policy.", "step"))
+        return f"{self._identity.digest} {content_digest(state)}", int(state["step"])
+
+    @property
+    def _is_format_1(self) -> bool:
+        return self._record["format"] == 1
+
+    def _read_identity(self) -> Identity:
+        """As it was when the run began. Only `steps` may have changed since."""
+        settings = self._settings
+        if self._is_format_1:
+            code = [*self._config.python_functions, *["risk"] * (str(settings.risk) == "custom")]
+            origins = {f"code.{name}": UNKNOWN for name in code}
+            origins |= (
+                {"init.content": settings.init, "init.variant": settings.init}
+                if settings.init
+                else {}
+            )
+            return identify(self._stored_task, settings, origins)
+        identity = Identity(dict(self._record["identity"]))
+        code = [f"code.{name}" for name in (*self._config.python_functions, "risk")]
+        origins = {
+            key: x for key, x in identity.origins.items() if key in code or key.startswith("init.")
+        }
+        now = identify(self._stored_task, settings, origins).facts
+        for key in identity.facts | now:
+            if key != "steps" and now.get(key) != (value := identity.facts.get(key)):
+                raise InputError(
+                    f"{self._folder.config} does not fit the run, which was trained with {key} = "
+                    f"{value!r}, not {now.get(key)!r}. Undo that edit, or train anew with --config."
+                )
+        return identity
+
+    def _is_own(self, task: AnyTask) -> bool:
+        """Whether `task` is the one that the run was trained on, with any functions that it had."""
+        names = functions_of(task)
+        same_data = task.to_dict() == self._stored_task.to_dict() or "factory" in names
+        return (
+            same_data
+            and names == self._config.python_functions
+            and self._has_code(code_facts(task, Neutral()))
+        )
+
+    def _has_code(self, facts: Facts) -> bool:
+        # A fingerprint holds bytecode, so under another Python only the names can be compared.
+        then, now = (
+            x.split(".")[:2] for x in (self._record["versions"]["python"], python_version())
+        )
+        stored = self._identity.facts
+        return all(
+            stored.get(key) in (UNKNOWN, mark)
+            or (then != now and str(stored.get(key)).split()[0] == mark.split()[0])
+            for key, mark in facts.items()
+        )
 
     def _with_code(self, task: AnyTask, risk: Profile) -> Self:
         """Attach the Python functions that the folder lacks."""
@@ -116,14 +205,22 @@ class Run:
         """The checkpoint, or None if the run was stopped before its first."""
         if not self._folder.has_metrics() and not self._folder.checkpoint.exists():
             return None
-        return read_checkpoint(self._folder.checkpoint, prefixes)
+        return self._read_checkpoint(prefixes)
+
+    def _read_checkpoint(self, prefixes: tuple[str, ...]) -> State:
+        state, owner = read_checkpoint(self._folder.checkpoint, prefixes)
+        if owner != self._identity.digest and not (owner is None and self._is_format_1):
+            raise InputError(
+                f"{self._folder.checkpoint} is another run's. Put this run's own back."
+            )
+        return state
 
     def _new_policy(self) -> Policy:
         return Policy(self._spaces, self._settings)
 
     def _read_policy(self) -> tuple[Policy, int]:
         """The last checkpoint's policy, and the step at which it was saved."""
-        state = read_checkpoint(self._folder.checkpoint, ("policy.", "step"))
+        state = self._read_checkpoint(("policy.", "step"))
         policy = self._new_policy()
         try:
             policy.load_state_dict(section(state, "policy"))
@@ -143,7 +240,7 @@ class Run:
         else:
             task = self._config.complete_task()
             if isinstance(task, GymTask):
-                task.require_code_outside(self._folder.path)
+                task.require_imported()
         require_same_senses(self._stored_task, self._spaces, task)
         return task
 

@@ -24,6 +24,7 @@ from fastc3po.runs.compile_choice import choose_compilation, choose_kernels
 from fastc3po.runs.config_file import format_config
 from fastc3po.runs.evaluation import batch_size, play, summarise
 from fastc3po.runs.folder import RunFolder, physics_revision
+from fastc3po.runs.identity import Identity
 from fastc3po.runs.metrics_log import MetricsLog, tensorboard_writer
 from fastc3po.runs.progress import Progress
 from fastc3po.runs.signals import StopRequest
@@ -48,6 +49,7 @@ class Trainer:
         self,
         task: AnyTask,
         settings: Settings,
+        identity: Identity,
         folder: RunFolder,
         group: ProcessGroup,
         device: torch.device,
@@ -55,7 +57,7 @@ class Trainer:
         resources: ExitStack,
     ) -> None:
         self._task, self._settings, self._folder, self._team = task, settings, folder, group
-        self._device, self._resources = device, resources
+        self._device, self._resources, self._owner = device, resources, identity.digest
         compilation = choose_compilation(task, settings, device, group.size)
         self._facts: dict[str, Any] = {
             "engine": settings.engine,
@@ -63,6 +65,7 @@ class Trainer:
             "kernels": choose_kernels(device, settings.worlds),
             "path": str(compilation),
             "processes": group.size,
+            "identity": identity.facts,
         }
         if settings.tensorboard:
             tensorboard_writer()
@@ -114,6 +117,7 @@ class Trainer:
         else:
             self._restore(saved)
         if self._team.leads:
+            self._folder.require_unmoved()
             board = self._folder.tensorboard if self._settings.tensorboard else None
             log = MetricsLog(self._folder.metrics, self._iteration.step, board)
             self._log = self._resources.enter_context(closing(log))
@@ -157,6 +161,7 @@ class Trainer:
                 every = settings.eval_every
                 if every and (iteration.step // every > before // every or iteration.finished):
                     metrics |= self._test()
+                self._folder.require_unmoved()
                 self._log.append(metrics)
             unsaved_after_next = 2 * iteration.step - before - (self._saved_step or 0)
             if iteration.finished or unsaved_after_next > settings.steps / _CHECKPOINTS:
@@ -166,8 +171,9 @@ class Trainer:
     def _save(self) -> None:
         state = self._iteration.state()
         if self._log:
+            self._folder.require_unmoved()
             self._log.sync()
-            write_checkpoint(self._folder.checkpoint, state)
+            write_checkpoint(self._folder.checkpoint, state, self._owner)
         self._saved_step, self._saved_time = self._iteration.step, time.monotonic()
 
     def _test(self) -> Metrics:
@@ -215,7 +221,9 @@ class Trainer:
             number = stop.signal if isinstance(stop, Interrupted) else signal.SIGINT
             cause = str(stop) or "Stopped at once."
             raise Interrupted(f"{cause} {kept()} Continue with: {command}", number) from None
-        except TrainingError as error:
+        except (InputError, TrainingError) as error:
+            if isinstance(error, InputError) and self._log is None:
+                raise
             raise TrainingError(f"{error} {kept()}") from None
         except OSError as error:
             raise TrainingError(

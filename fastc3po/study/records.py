@@ -9,17 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastc3po.config.settings import Settings
+from fastc3po.config.settings import OUTSIDE_ENGINE, Settings
 from fastc3po.errors import InputError
-from fastc3po.runs.config_file import read_config
+from fastc3po.runs.fingerprints import UNKNOWN
 from fastc3po.runs.folder import RunFolder
-from fastc3po.study.scores import Scores, read_scores
+from fastc3po.runs.scores import Scores
+from fastc3po.runs.stored import Run
 from fastc3po.study.statistics import Floats
 
 MAX_RUNS = 10_000
-
-# Runs that differ only by these are repeats of one experiment.
-_INCIDENTAL = ("seed", "device", "compile", "eval_every", "eval_episodes", "tensorboard")
 
 
 class Curves(NamedTuple):
@@ -34,27 +32,28 @@ class Curves(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Record:
     path: Path
-    task: dict[str, Any]  # flat, with keys such as "name" and "hazards.count"
     settings: Settings
-    physics_revision: int
+    # The run's identity, less its seed. Runs are pooled only where both of these are equal.
+    task: dict[str, Any]  # flat, with keys such as "name" and "hazards.count"
+    choices: dict[str, Any]
+    step: int  # of the checkpoint
     curves: Curves
     scores: Scores | None
-
-    @property
-    def step(self) -> int:
-        return int(self.curves.steps[-1])
 
     @property
     def finished(self) -> bool:
         return self.step >= self.settings.steps
 
-    def evaluated_on(self, episodes: int) -> bool:
-        return self.scores is not None and len(self.scores.returns) == episodes
+    @property
+    def cost_limit(self) -> float | None:
+        return self.choices.get("cost_limit")
 
     @property
-    def choices(self) -> dict[str, Any]:
-        """The settings that make a variant."""
-        return {key: value for key, value in vars(self.settings).items() if key not in _INCIDENTAL}
+    def has_code(self) -> bool:
+        return any(key.startswith("code.") for key in self.task)
+
+    def evaluated_on(self, episodes: int) -> bool:
+        return self.scores is not None and len(self.scores.returns) == episodes
 
 
 def find_runs(paths: Sequence[Path]) -> list[Path]:
@@ -74,37 +73,46 @@ def find_runs(paths: Sequence[Path]) -> list[Path]:
 
 
 def read_record(path: Path) -> Record:
-    folder = RunFolder(path)
-    revision = int(folder.read_record()["physics_revision"])
-    config = read_config(folder.config)
-    task = _flatten((config.task or config.complete_task()).to_dict())
-    task["python_functions"] = config.python_functions
-    curves = _read_curves(folder.metrics)
-    settings, step = Settings(**config.settings), int(curves.steps[-1])
+    run = Run(path)
+    curves, settings, step = (
+        _read_curves(RunFolder(path).metrics),
+        run._settings,
+        run._policy_name()[1],
+    )
+    facts: dict[str, Any] = run._identity.variant | {"steps": settings.steps}
+    # Nothing tells whether two runs of format 1 had the same code.
+    facts |= {
+        key: f"of {path}" for key, x in facts.items() if key.startswith("code.") and x == UNKNOWN
+    }
+    if "code.risk" in facts:
+        facts["risk"] = f"custom {facts.pop('code.risk').removeprefix('Custom ')}"
+    if "init.variant" in facts:
+        facts["init"] = facts.pop("init.variant")
+    if settings.engine != OUTSIDE_ENGINE:
+        revisions = (run._record.get(key) for key in ("first_physics_revision", "physics_revision"))
+        facts["physics"] = " to ".join(dict.fromkeys(str(each) for each in revisions if each))
+    task = {
+        key.removeprefix("task."): facts.pop(key)
+        for key in [*facts]
+        if key.startswith(("task.", "code."))
+    }
     # A policy from part of the way would drag down its variant's statistics.
-    scores = read_scores(path, step) if step >= settings.steps else None
-    return Record(path, task, settings, revision, curves, scores)
+    scores = run._read_scores() if step >= settings.steps else None
+    return Record(path, settings, task, facts, step, curves, scores)
 
 
 def _runs_below(root: Path) -> list[Path]:
+    """Also those that have lost their record, so that reading them says so."""
     runs, visited = [], set()
     for name, subfolders, _ in os.walk(root, followlinks=True):
-        path = Path(name)
-        if path.resolve() in visited:  # a link may lead back up
+        folder = RunFolder(Path(name))
+        if folder.path.resolve() in visited:  # a link may lead back up
             subfolders.clear()
-        elif RunFolder(path).record.exists():
-            runs.append(path)
-            subfolders.clear()
+        elif any(file.exists() for file in (folder.record, folder.checkpoint, folder.metrics)):
+            runs.append(folder.path)
         subfolders[:] = sorted(each for each in subfolders if not each.startswith("."))
-        visited.add(path.resolve())
+        visited.add(folder.path.resolve())
     return runs
-
-
-def _flatten(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in table.items():
-        flat |= _flatten(value, f"{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return flat
 
 
 def _read_curves(path: Path) -> Curves:

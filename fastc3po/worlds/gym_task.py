@@ -13,9 +13,11 @@ from typing import Any, ClassVar
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete, Space
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv
 
 from fastc3po.errors import InputError
+from fastc3po.worlds.gym_signals import cost_of, costs_of, keep_fractions, refuse_normalisers
+from fastc3po.worlds.observations import structure_of
 from fastc3po.worlds.spaces import UNBOUNDED, Spaces
 from fastc3po_envs.catalog import STANDARD_TASKS
 
@@ -55,24 +57,49 @@ class GymTask:
             raise InputError(f"Cannot make {self.name}: {error}") from None
         if not isinstance(env, gymnasium.Env | VectorEnv):
             raise InputError(f"{self.name} must return a Gymnasium environment, not {env!r}.")
+        refuse_normalisers(self.name, env)
+        if isinstance(env, VectorEnv):
+            keep_fractions(env)
         return env
 
-    def require_code_outside(self, folder: Path) -> None:
-        """Refuse an id of the form `module:Name` whose module would be imported from `folder`."""
-        module, colon, _ = self.name.rpartition(":")
-        for root in sys.path if colon else ():
-            place = Path(root, *module.split(".")).resolve()
-            if place.is_relative_to(folder.resolve()) and any(place.parent.glob(f"{place.name}*")):
-                raise InputError(
-                    f"The run's task {self.name} would import code from the run's own folder. "
-                    f"If you trust that code, pass --task {self.name}."
-                )
+    def require_imported(self) -> None:
+        """For a name from a stored run, which must not choose code to import."""
+        module, colon, name = self.name.rpartition(":")
+        if module not in sys.modules if colon else name not in gymnasium.registry:
+            way_out = self.name if colon else f"MODULE:{name}"
+            raise InputError(
+                f"The run's task {self.name} needs code that is not imported, and opening a run "
+                f"imports none. If you trust that code, pass --task {way_out}."
+            )
+
+    def require_cost(self) -> None:
+        """Refuse an environment that reports no cost in its first steps under random actions."""
+        with closing(self.make()) as env:
+            env.action_space.seed(0)
+            env.reset(seed=0)
+            for _ in range(_USUAL_EPISODE_STEPS):
+                step: Any = env.step(env.action_space.sample())
+                if isinstance(env, VectorEnv):
+                    found = bool(costs_of(step, env.num_envs)[1].any())
+                    resets_itself = env.metadata.get("autoreset_mode") != AutoresetMode.DISABLED
+                else:
+                    found, resets_itself = cost_of(step) is not None, False
+                if found:
+                    return
+                if np.any([step[-3], step[-2]]) and not resets_itself:
+                    env.reset()
+        raise InputError(
+            f"{self.name} reports no cost, so a penalty or a limit would do nothing. Give "
+            'info["cost"] at every step, even where it is 0, or return six values.'
+        )
 
     def _import_id(self) -> str:
         module, _, name = self.name.rpartition(":")
         if module:
             if not all(part.isidentifier() for part in module.split(".")):
                 raise InputError(f"Cannot make {self.name}: {module!r} is not a module's name.")
+            if str(Path.cwd()) not in sys.path:  # as under `python -m`, but behind every library
+                sys.path.append(str(Path.cwd()))
             importlib.import_module(module)
         return registered_id(name)
 
@@ -89,18 +116,20 @@ class GymTask:
 
     def _read_spaces(self, observations: Space, actions: Space) -> Spaces:
         try:
-            size = gymnasium.spaces.flatdim(observations)
+            size, structure = gymnasium.spaces.flatdim(observations), structure_of(observations)
         except (ValueError, NotImplementedError):
             raise InputError(
                 f"{self.name} has the observation space {observations}, which does not flatten to "
                 "a fixed size. Wrap it in one that does, such as a Box."
             ) from None
         if isinstance(actions, Discrete):
-            return Spaces(size, choices=int(actions.n), first_choice=int(actions.start))
+            return Spaces(
+                size, choices=int(actions.n), first_choice=int(actions.start), structure=structure
+            )
         if isinstance(actions, Box) and np.issubdtype(actions.dtype, np.floating):
             limits = np.array([actions.low.ravel(), actions.high.ravel()], np.float64)
             low, high = limits.clip(-UNBOUNDED, UNBOUNDED).tolist()
-            return Spaces(size, tuple(low), tuple(high))
+            return Spaces(size, tuple(low), tuple(high), structure=structure)
         raise InputError(
             f"{self.name} has the action space {actions}. "
             "Only Discrete, and Box of floats, are supported: wrap it in one of those."
@@ -122,4 +151,6 @@ def registered_id(name: str) -> str:
         if nearest
         else "Give a name such as PointGoal1, a .toml task file, or a Gymnasium id."
     )
-    raise InputError(f"Unknown task {name!r}. {advice}")
+    raise InputError(
+        f"Unknown task {name!r}. {advice} An id of your own is given as MODULE:{name}."
+    )

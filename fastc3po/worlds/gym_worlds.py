@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import gymnasium
 import numpy as np
 import torch
 from gymnasium.spaces import Box, flatten
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fastc3po.errors import InputError
+from fastc3po.worlds.gym_signals import OnlyCost, costs_of
 from fastc3po.worlds.gym_task import GymTask
 from fastc3po.worlds.protocol import Step
 
@@ -37,17 +37,19 @@ class GymWorlds:
         chosen = actions.cpu().numpy().astype(space.dtype).reshape(space.shape)
         if isinstance(space, Box):  # float32 may have rounded past a float64 limit
             chosen = chosen.clip(space.low, space.high)
-        raw, reward, terminated, truncated, info = self._env.step(chosen)
+        step: Any = self._env.step(chosen)
+        raw, reward, *_, terminated, truncated, info = step
         obs = final_obs = self._flatten(raw)
-        cost, idle = self._cost(info, 0), None
+        cost, idle = costs_of(step, self.count)[0], None
         ended = np.logical_or(terminated, truncated)
         if self._mode == AutoresetMode.NEXT_STEP:
             idle, self._ended = self._tensor(self._ended, torch.bool), ended
         elif ended.any() and self._mode == AutoresetMode.SAME_STEP:
-            cost = np.where(ended, self._cost(info.get("final_info", {}), cost), cost)
+            # Safety-Gymnasium keeps the older name.
+            finals = info["final_obs" if "final_obs" in info else "final_observation"]
             final_obs = obs.copy()
             for world in np.flatnonzero(ended):
-                last: Any = flatten(self._env.single_observation_space, info["final_obs"][world])
+                last: Any = flatten(self._env.single_observation_space, finals[world])
                 final_obs[world] = last
         elif ended.any():
             obs = self._flatten(self._env.reset(options={"reset_mask": ended})[0])
@@ -80,21 +82,8 @@ class GymWorlds:
             obs = [flatten(space, each) for each in iterate(self._env.observation_space, obs)]
         return np.array(obs, np.float32).reshape(self.count, -1)
 
-    def _cost(self, info: dict[str, Any], otherwise: Any) -> NDArray[np.float32]:
-        """[N]. Gymnasium marks under "_cost" the worlds that reported one."""
-        reported = info.get("_cost", np.full(self.count, "cost" in info))
-        return np.where(reported, info.get("cost", 0), otherwise).astype(np.float32)
-
     def _tensor(self, array: Any, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.tensor(np.asarray(array), dtype=dtype, device=self.device)
-
-
-class _OnlyCost(gymnasium.Wrapper):
-    """Gymnasium batches a key in the first world's type, so after a 0 it would cut 0.5 to 0."""
-
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        obs, reward, terminated, truncated, info = self.env.step(action)
-        return obs, reward, terminated, truncated, {"cost": np.float64(info.get("cost", 0)).item()}
 
 
 def _make_vector(task: GymTask, count: int) -> VectorEnv:
@@ -109,5 +98,5 @@ def _make_vector(task: GymTask, count: int) -> VectorEnv:
     envs: list[Any] = [first, *(task.make() for _ in range(count - 1))]
     if len({id(env.unwrapped) for env in envs}) < count:
         raise InputError(f"{task.name} must make a new environment each time that it is called.")
-    makers = [lambda env=env: _OnlyCost(env) for env in envs]
+    makers = [lambda env=env: OnlyCost(env) for env in envs]
     return SyncVectorEnv(makers, copy=False, autoreset_mode=AutoresetMode.SAME_STEP)

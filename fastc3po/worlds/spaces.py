@@ -1,6 +1,7 @@
 """What a policy reads and what it chooses from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 # A limit beyond this stands for no limit.
 UNBOUNDED = 1e30
@@ -15,6 +16,8 @@ class Spaces:
     high: tuple[float, ...] = ()  # [A]
     choices: int = 0
     first_choice: int = 0
+    # An outside environment's observation space, as `observations.structure_of` gives it.
+    structure: list[Any] | None = field(default=None, compare=False)
 
     @property
     def action_size(self) -> int:

@@ -44,6 +44,9 @@ def require_same_senses(trained: AnyTask, spaces: Spaces, task: AnyTask) -> None
     had, has = str(spaces), str(spaces_of(task))
     if isinstance(trained, Task) and isinstance(task, Task):
         had, has = f"{had} ({_senses(trained)})", f"{has} ({_senses(task)})"
+    structures = spaces.structure, spaces_of(task).structure
+    if all(structures) and structures[0] != structures[1]:
+        had, has = f"{had} ({structures[0]})", f"{has} ({structures[1]})"
     if had != has or spaces != spaces_of(task):
         raise InputError(
             f"The policy does not fit {task.name}. It was trained with {had}, and {task.name} has "

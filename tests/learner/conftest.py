@@ -6,7 +6,7 @@ import torch
 import fastc3po
 from fastc3po.cli import main
 from fastc3po.worlds import engines
-from tests.learner.runs import SMALL
+from tests.learner.runs import small
 from tests.learner.toys import open_homing
 
 
@@ -25,7 +25,7 @@ def toy_simulator(monkeypatch):
 @pytest.fixture
 def train(toy_simulator):
     """`fastc3po.train` on the toy, at a small size."""
-    return lambda **options: fastc3po.train(**SMALL | options)
+    return lambda **options: fastc3po.train(**small(**options))
 
 
 @pytest.fixture

@@ -8,7 +8,9 @@ from pathlib import Path
 import torch
 
 import fastc3po
+from fastc3po.config.settings import Settings, read_settings
 from fastc3po.runs.checkpoint import read_checkpoint
+from fastc3po.runs.relevance import unused_settings
 from fastc3po.worlds import engines
 from fastc3po_envs import load_task
 from tests.learner.toys import open_homing
@@ -19,6 +21,14 @@ SMALL = {"task": SHORT_TASK, "out": "run", "steps": 1280, "worlds": 16, "window"
 SMALL |= {"hidden": (16,), "epochs": 1, "minibatches": 2, "device": "cpu", "progress": False}
 
 
+def small(**options):
+    """`SMALL`, without the settings that these `options` leave unused."""
+    unused = unused_settings(
+        Settings(**read_settings({k: x for k, x in options.items() if k in vars(Settings())}))
+    )
+    return {name: value for name, value in SMALL.items() if name not in unused} | options
+
+
 def read_metrics(run):
     """Every row, without its timings."""
     rows = map(json.loads, (run.path / "metrics.jsonl").read_text().splitlines())
@@ -26,7 +36,7 @@ def read_metrics(run):
 
 
 def read_state(run):
-    return read_checkpoint(run.path / "checkpoint.safetensors")
+    return read_checkpoint(run.path / "checkpoint.safetensors")[0]
 
 
 def same_state(first, second):
@@ -43,7 +53,7 @@ def train_or_resume(options):
     """For a process of its own."""
     engines.open_simulator = open_homing
     torch.set_num_threads(1)
-    options = SMALL | options
+    options = small(**options)
     if Path(options["out"], "run.json").exists():
         fastc3po.resume(options["out"], progress=False)
     else:

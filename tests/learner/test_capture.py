@@ -18,7 +18,7 @@ from fastc3po.learning.compilation import EAGER, Compilation
 from fastc3po.learning.decompositions import DECOMPOSITIONS
 from fastc3po.learning.iteration import Iteration
 from fastc3po.learning.learner import Learner
-from fastc3po.learning.multiplier import Multiplier
+from fastc3po.learning.multiplier import RelativeMultiplier
 from fastc3po.risk import Custom
 from fastc3po.runs import compile_choice
 from fastc3po.runs.compile_choice import choose_compilation, choose_kernels
@@ -116,9 +116,9 @@ def test_a_captured_update_takes_each_new_window_of_an_eager_rollout(monkeypatch
 
 
 def test_a_graph_that_differs_from_its_twin_stops_the_run(monkeypatch):
-    update, calls = Multiplier.update, iter(range(1, 9))
+    update, calls = RelativeMultiplier.update, iter(range(1, 9))
     monkeypatch.setattr(capture, "record", recording.record)
-    monkeypatch.setattr(Multiplier, "update", lambda *given: update(*given) * next(calls))
+    monkeypatch.setattr(RelativeMultiplier, "update", lambda *given: update(*given) * next(calls))
     with pytest.raises(fastc3po.TrainingError, match=r"captured update failed.*--compile off"):
         iterate(started(CAPTURED, algo="ppo-lag"))
 

@@ -74,7 +74,9 @@ def test_cpos_step_solves_its_program_as_scipy_does(seed, case, excess):
 
 
 def new_multiplier(**options):
-    multiplier = new_learner(algo="ppo-lag", **options)._multiplier
+    multiplier = new_learner(
+        algo="ppo-lag", limit_rule="paper", multiplier_lr=0.05, **options
+    )._multiplier
     return lambda *numbers: multiplier.update(*torch.tensor(numbers, dtype=torch.float64)).item()
 
 

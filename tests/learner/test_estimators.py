@@ -121,6 +121,8 @@ def test_on_two_arms_the_exact_gradient_turns_where_that_of_j_does(estimate):
 )
 def test_neutral_learns_the_risky_arm_and_caution_the_safe_one(options, arm):
     size = {"steps": 30 * 1024, "hidden": (4,), "epochs": 1, "minibatches": 1, "policy_lr": 0.15}
+    if options.get("ladder") == "base":  # it has no critic, and one step
+        del size["epochs"], size["minibatches"]
     fastc3po.train(lambda: Arms(1024), out="run", device="cpu", progress=False, **size, **options)
     chances = fastc3po.load("run").distribution(torch.zeros(1)).log_probs.exp()
     assert chances[arm] > 0.9

@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import subprocess
@@ -9,14 +10,16 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from gymnasium import spaces
+from gymnasium import spaces, wrappers
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 import fastc3po
 from fastc3po.learning import rollout
 from fastc3po.runs import evaluation
 from fastc3po.worlds.gym_task import GymTask
 from fastc3po.worlds.gym_worlds import GymWorlds
+from fastc3po_envs import Task, safety_gymnasium
 from tests.learner.runs import ROOT, read_metrics
 from tests.learner.toys import Countdown, Ragged
 
@@ -30,7 +33,7 @@ def vector(mode, make=Countdown):
 @pytest.mark.parametrize("outcome", ["episode", "window"])
 @pytest.mark.parametrize("task", ["countdown-V0", *map(vector, AutoresetMode)])
 def test_three_steps_of_reward_1_return_3_in_every_auto_reset_mode(task, outcome):
-    run = fastc3po.train(task, outcome=outcome, window=5, **QUICK)
+    run = fastc3po.train(task, outcome=outcome, window=5 if outcome == "window" else None, **QUICK)
     for row in read_metrics(run):
         assert (row["episode_return"], row["episode_length"], row["episode_cost"]) == (3, 3, 2.5)
         assert row["return_estimate"] == pytest.approx(3)
@@ -51,7 +54,9 @@ def test_the_final_observation_is_kept_and_truncation_is_not_termination(mode):
 
 
 def test_episodes_of_different_lengths_are_ranked_whole():
-    rows = read_metrics(fastc3po.train(Ragged, risk="neutral", worlds=32, **QUICK | {"steps": 600}))
+    rows = read_metrics(
+        fastc3po.train(Ragged, risk="neutral", penalty=0, worlds=32, **QUICK | {"steps": 600})
+    )
     steps = np.diff([0, *(row["step"] for row in rows)])
     assert len(set(steps)) > 1
     for row, taken in zip(rows, steps, strict=True):
@@ -115,6 +120,92 @@ def test_observations_are_flattened_and_actions_fit_their_space(actions):
         assert ((low <= chosen) & (chosen <= high)).all()
 
 
+def reporting(info_of):
+    class Reporting(Countdown):
+        def step(self, action):
+            *values, info = super().step(action)
+            return *values, info_of(info["cost"])
+
+    return Reporting()
+
+
+class SixValues(Countdown):
+    def step(self, action):
+        obs, reward, terminated, truncated, info = super().step(action)
+        return obs, reward, info["cost"], terminated, truncated, {}
+
+
+def adapter():
+    task = Task(episode_steps=5, cost_function=lambda events: events.cost + 0.5)
+    return safety_gymnasium.vector.make(task, 4, engine="lite")
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        SixValues,
+        adapter,
+        lambda: reporting(lambda cost: {"cost_sum": cost}),
+        lambda: reporting(lambda cost: {"cost": np.array([cost])} if cost else {}),
+    ],
+)
+def test_cost_is_found_in_each_usual_place_and_is_penalised_by_default(task):
+    fastc3po.train(task, algo="ppo-lag", **QUICK | {"out": "limited"})
+    run = fastc3po.train(task, **QUICK)
+    summary = run.evaluate(3, progress=False).summary
+    assert summary["cost"]["mean"] == read_metrics(run)[0]["episode_cost"] == 2.5
+    assert summary["outcome"]["mean"] == pytest.approx(summary["return"]["mean"] - 0.05 * 2.5)
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_a_users_vector_environment_keeps_fractions_of_cost(mode):
+    makers = [lambda cost=cost: reporting(lambda _: {"cost": cost}) for cost in (0, 0.5)]
+    task = GymTask("toy", lambda: SyncVectorEnv(makers, autoreset_mode=mode))
+    worlds = GymWorlds(task, 2, torch.device("cpu"))
+    worlds.reset(0)
+    costs = [worlds.step(torch.zeros(2, dtype=torch.int64)).cost.tolist() for _ in range(3)]
+    assert costs == [[0, 0.5]] * 3
+
+
+def test_a_nan_observation_is_not_scored():
+    class Blind(Countdown):
+        def observe(self):
+            return np.float32([np.nan if self.time == 1 else 0])
+
+    with pytest.raises(fastc3po.TrainingError, match="non-finite observation"):
+        fastc3po.train(Countdown, **QUICK).evaluate(2, task=Blind)
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Dict([("z", spaces.Box(-1, 1, (2,))), ("a", spaces.Discrete(3, start=1))]),
+        spaces.Tuple([spaces.MultiDiscrete([2, 3]), spaces.Dict(on=spaces.MultiBinary(2))]),
+        spaces.Box(-1, 1, (4, 3)),
+        spaces.Box(-1, 1, ()),
+        spaces.Discrete(5),
+        spaces.MultiDiscrete([2, 3]),
+        spaces.OneOf([spaces.Discrete(2), spaces.Box(0, 1, (2,))]),
+        spaces.Text(3),
+    ],
+    ids=lambda space: type(space).__name__,
+)
+def test_a_loaded_policy_takes_observations_as_the_environment_gives_them(space):
+    class Sampled(Countdown):
+        def observe(self):
+            return space.sample()
+
+    space.seed(0)
+    task = functools.partial(Sampled, observation_space=space, action_space=spaces.Box(-1, 1, (2,)))
+    fastc3po.train(task, **QUICK)
+    policy, some = fastc3po.load("run"), [space.sample() for _ in range(4)]
+    expected = policy(np.float32([spaces.flatten(space, each) for each in some]))
+    assert expected.shape == (4, 2) and expected.std(axis=0).all()
+    np.testing.assert_allclose([policy(each) for each in some], expected, atol=1e-7)
+    batch = concatenate(space, some, create_empty_array(space, 4))
+    np.testing.assert_allclose(policy(batch), expected, atol=1e-7)
+
+
 _ONE = Countdown()
 
 
@@ -130,6 +221,17 @@ _ONE = Countdown()
         (vector(AutoresetMode.SAME_STEP), {"worlds": 8}, "of 4 worlds, not 8"),
         ("CartPol-v1", {}, "Did you mean CartPole-v1"),
         ("no_such_module:Toy-v0", {}, "No module named"),
+        ("CartPole-v1", {"algo": "ppo-lag"}, "reports no cost"),
+        ("CartPole-v1", {"penalty": 0.1}, "reports no cost"),
+        (lambda: reporting(lambda cost: {"cost": [cost, 1]}), {"algo": "cpo"}, "one number"),
+        (lambda: reporting(lambda cost: {"cost": None}), {"algo": "cpo"}, "one number"),
+        (lambda: wrappers.NormalizeReward(Countdown()), {}, "NormalizeReward"),
+        (
+            vector("SameStep", lambda: wrappers.NormalizeObservation(Countdown())),
+            {},
+            "NormalizeObs",
+        ),
+        (lambda: wrappers.vector.NormalizeReward(vector("NextStep")()), {}, "NormalizeReward"),
         ("CartPole-v1", {"engine": "mjx"}, "does not run on the engine mjx"),
     ],
 )
@@ -158,15 +260,19 @@ def test_resuming_restarts_the_worlds_and_needs_a_factory_again(capsys):
     assert [row["step"] for row in read_metrics(run)] == list(range(24, 241, 24))
 
 
-def test_a_run_cannot_have_its_own_code_imported(cli, monkeypatch):
-    fastc3po.train("Countdown-v0", **QUICK)
-    monkeypatch.syspath_prepend(Path.cwd())
-    Path("run/stowaway.py").write_text("open('imported', 'w').close()")
-    config = Path("run/config.toml")
-    config.write_text(config.read_text().replace("Countdown-v0", "run.stowaway:Countdown-v0"))
+def test_only_a_module_that_the_user_names_now_is_imported(cli, monkeypatch):
+    monkeypatch.setattr(sys, "path", [each for each in sys.path if each])
+    Path("stowaway.py").write_text("open('imported', 'w').close()")
+    assert cli("train stowaway:Countdown-v0 --steps 24 --epochs 1 --out run")[0] == 0
+    Path("imported").unlink()
+    del sys.modules["stowaway"]
     assert fastc3po.load("run")([0]) in (0, 1)
-    status, _, error = cli("eval run")
-    assert status == 2 and "own folder" in error and not Path("imported").exists()
+    for line in ("eval run --episodes 2", "resume run --steps 48"):
+        status, _, error = cli(line)
+        assert status == 2 and "pass --task stowaway:Countdown-v0" in error
+    assert not Path("imported").exists()
+    assert cli("eval run --episodes 2 --task stowaway:Countdown-v0")[0] == 0
+    del sys.modules["stowaway"]
 
 
 def test_the_commands_need_no_jax():

@@ -89,6 +89,14 @@ def test_resume_names_its_step_and_drops_what_a_kill_left(unfinished, cli):
     assert not list(run.path.glob("*.partial"))
 
 
+@pytest.mark.parametrize("cut", [1, 30], ids=["the last newline", "part of the last row"])
+def test_a_log_that_lost_its_end_is_continued_on_a_new_line(train, cut):
+    log = train(steps=256).path / "metrics.jsonl"
+    log.write_bytes(log.read_bytes()[:-cut])
+    steps = [row["step"] for row in read_metrics(fastc3po.resume("run", 512))]
+    assert steps == ([128, 256, 384, 512] if cut == 1 else [128, 384, 512])
+
+
 def test_a_run_killed_before_its_first_checkpoint_starts_over(train, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(Crash):
         patch.setattr(Iteration, "start", lambda _: crash())
@@ -109,7 +117,9 @@ def test_a_start_killed_between_its_first_two_files_can_be_repeated(train, monke
 def test_checkpoints_come_at_least_every_tenth(train, monkeypatch):
     steps, save = [], trainer.write_checkpoint
     monkeypatch.setattr(
-        trainer, "write_checkpoint", lambda path, s: (steps.append(int(s["step"])), save(path, s))
+        trainer,
+        "write_checkpoint",
+        lambda *given: (steps.append(int(given[1]["step"])), save(*given)),
     )
     train(steps=39 * 128, epochs=1)
     assert (steps[0], steps[-1]) == (0, 39 * 128)

@@ -135,13 +135,29 @@ def test_cpt_takes_utility_step_by_step_from_a_reference_scaled_to_the_window(mo
 
 
 def test_c3po_lag_ranks_by_priced_cost_and_weights_the_combined_advantage(monkeypatch):
-    price = {"initial_multiplier": 3, "multiplier_lr": 0, "multiplier_gain": 0}
+    price = {
+        "initial_multiplier": 3,
+        "multiplier_lr": 0,
+        "multiplier_gain": 0,
+        "limit_rule": "paper",
+    }
     learner = new_learner(algo="c3po-lag", tail=0, **price)
     window = window_of(REWARD, cost=torch.tensor(COST).float())
     risks = critic_gae(learner, "cost_critic", COST, window)
     combined = standardised(critic_gae(learner, "critic", REWARD, window))
     combined = (combined - 3 * (risks - risks.mean())) / (1 + 3)
     expected = combined * wang_weights((REWARD - 3 * COST).sum(0))
+    np.testing.assert_allclose(coefficients(learner, window, monkeypatch), expected, atol=1e-5)
+
+
+def test_the_relative_rule_weighs_standardised_advantages_and_ranks_at_their_price(monkeypatch):
+    price = {"initial_multiplier": 3, "multiplier_lr": 0, "multiplier_gain": 0}
+    learner = new_learner(algo="c3po-lag", tail=0, cost_limit=7, **price)
+    window = window_of(REWARD, cost=torch.tensor(COST).float())
+    of_cost = 7 * critic_gae(learner, "cost_critic", COST / 7, window)
+    of_reward = critic_gae(learner, "critic", REWARD, window)
+    combined = (standardised(of_reward) - 3 * standardised(of_cost)) / (1 + 3)
+    expected = combined * wang_weights((REWARD - 3 * of_reward.std() / of_cost.std() * COST).sum(0))
     np.testing.assert_allclose(coefficients(learner, window, monkeypatch), expected, atol=1e-5)
 
 
@@ -167,7 +183,7 @@ def test_the_paper_preset_has_the_papers_values(train):
     expected |= {"initial_multiplier": 1, "multiplier_lr": 0.05, "multiplier_gain": 0}
     expected |= {"max_kl": 0.01, "damping": 0.1, "clipped_actions": True}
     assert expected.items() <= vars(complete_settings(SHORT_TASK, {"preset": "paper"})).items()
-    rows = read_metrics(train(preset="paper", worlds=None, steps=1200))
+    rows = read_metrics(train(preset="paper", worlds=None, window=None, steps=1200))
     assert [(row["step"], row["episodes"]) for row in rows] == [(600, 30), (1200, 30)]
 
 
@@ -182,6 +198,19 @@ def test_the_normaliser_equals_one_pass_over_all_that_it_saw():
     # One standard deviation, far too many, and an offset in a channel that was constant.
     seen = normaliser(torch.tensor(mean + np.array([std[0], -1e6, 0.01])).float())
     assert seen.tolist() == pytest.approx([1, -5, 0], abs=1e-3)
+
+
+@pytest.mark.parametrize("rows", [8, 800])
+def test_one_huge_observation_does_not_ruin_the_normaliser_and_a_rare_signal_is_seen(rows):
+    obs = torch.randn(20, rows, 2, generator=torch.Generator().manual_seed(0)) * torch.tensor(
+        [1e-2, 0]
+    )
+    obs[0, 3, 0], obs[5, 1, 1] = 1e10, 1
+    normaliser = Normaliser(2, quiet_std=1e-4, wary=True)
+    for batch in obs:
+        normaliser.absorb(batch)
+    usual, rare = normaliser(torch.tensor([1e-2, 1]))
+    assert 0.3 < usual < 1.1 and rare == 5
 
 
 def test_distributions_match_scipy_and_torch():

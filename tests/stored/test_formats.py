@@ -14,6 +14,9 @@ from fastc3po.state import section
 from tests.envs.worlds import worlds_of
 from tests.learner.runs import read_metrics, read_state
 
+# Their defaults have changed, and this file, which no run wrote, gives none of them.
+LIMITS = ("limit_rule", "multiplier_lr")
+
 
 @pytest.fixture(autouse=True)
 def _in_a_copy(tmp_path, monkeypatch):
@@ -69,7 +72,22 @@ def test_a_replay_ranks_episodes_under_todays_physics(capsys):
 def test_a_config_trains_the_run_that_it_did():
     assert main(["train", "CarButton1", "--config", "config.toml", "--out", "again"]) == 0
     again, stored = (tomllib.loads(Path(x, "config.toml").read_text()) for x in ("again", "lite"))
-    assert again == stored | {"compile": "auto"}
+    assert again == stored | {"compile": "auto", "limit_rule": "paper"} | {
+        key: again[key] for key in LIMITS
+    }
+
+
+def test_a_runs_own_config_repeats_it_under_the_rule_that_it_had():
+    assert main(["train", "--config", "lite/config.toml", "--out", "again"]) == 0
+    assert fastc3po.Run("again")._identity == fastc3po.Run("lite")._identity
+    assert fastc3po.Run("again")._settings.limit_rule == "paper"
+
+
+def test_a_sweep_still_knows_a_run_that_was_lengthened(capsys):
+    [run] = Path("sweep").glob("*neutral*")
+    fastc3po.resume(run, 512, progress=False)
+    assert main(["sweep", "sweep.toml", "--out", "sweep"]) == 0
+    assert len(list(Path("sweep").glob("*/run.json"))) == 2
 
 
 def test_a_sweep_is_not_trained_again_and_is_reported(capsys):

@@ -1,4 +1,4 @@
-"""Run folders with made-up figures, and no checkpoint: all that a report reads."""
+"""Run folders with made-up figures, and a token checkpoint: all that a report reads."""
 
 import dataclasses
 import json
@@ -7,20 +7,28 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from fastc3po.config.settings import Settings, read_settings
+from fastc3po.runs.checkpoint import write_checkpoint
 from fastc3po.runs.config_file import format_config
 from fastc3po.runs.folder import RunFolder
+from fastc3po.runs.identity import identify
+from fastc3po.runs.stored import Run
 from fastc3po_envs import load_task
 
 
-def write_run(path, task="PointGoal1", name=None, iterations=20, scores=None, **settings):
+def write_run(
+    path, task="PointGoal1", name=None, iterations=20, scores=None, origins=None, **settings
+):
     """`scores` are the returns and costs [E] of the run's evaluation."""
     task = load_task(task)
     task = dataclasses.replace(task, name=name or task.name)
     chosen = Settings(**read_settings({"steps": iterations * 8192, "worlds": 256} | settings))
     folder = RunFolder(path)
-    folder.create(format_config(task, chosen), chosen.engine, "cpu", "torch")
+    identity = identify(task, chosen, origins or {})
+    folder.create(format_config(task, chosen), chosen.engine, "cpu", "torch", identity.facts)
+    write_checkpoint(folder.checkpoint, {"step": torch.tensor(8192 * iterations)}, identity.digest)
 
     rng = np.random.default_rng(chosen.seed)
     progress = np.arange(1, iterations + 1) / iterations
@@ -40,7 +48,7 @@ def write_run(path, task="PointGoal1", name=None, iterations=20, scores=None, **
     if scores is not None:
         summary = {"step": 8192 * iterations, "diverged": 0, "dropped_contacts": 0}
         episodes = dict(zip(("return", "cost"), np.float64(scores).tolist(), strict=True))
-        content = {"summary": summary, "episodes": episodes}
+        content = {"owner": Run(path)._policy_name()[0], "summary": summary, "episodes": episodes}
         (path / "evaluation.json").write_text(json.dumps(content))
     return path
 

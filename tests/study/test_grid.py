@@ -70,6 +70,13 @@ def test_a_run_of_format_1_is_known_by_its_digest_although_defaults_have_changed
     assert trial.format_1_digest == digest != trial.digest
 
 
+def test_a_setting_applies_to_the_algorithms_that_use_it_and_makes_no_twins():
+    trials = read('task = "PointGoal1"\nalgo = ["ppo", "trpo"]\nclip = [0.1, 0.3]')
+    labels = [trial.label.removeprefix("SafetyPointGoal1-v0_") for trial in trials]
+    assert labels == ["algo-ppo_clip-0.1_seed-0", "algo-ppo_clip-0.3_seed-0", "algo-trpo_seed-0"]
+    assert "clip" not in trials[2].config
+
+
 def test_a_list_of_widths_is_one_network():
     def networks(value):
         trials = read(f'task = "PointGoal1"\nhidden = {value}')
@@ -102,6 +109,7 @@ def test_a_task_file_is_found_beside_the_sweep_file_and_travels_whole():
         (CLEAN + "SEED = 3", "line 6: seed is set twice"),
         (CLEAN + "episodes = [1, 2]", "line 6: episodes takes one value"),
         (CLEAN + 'algo = ["c3po", "ppo"]\nladder = "gae"', "algo-ppo_seed-0: --ladder gae"),
+        (CLEAN + "max_kl = [0.1, 0.2]", "line 6: max_kl has no effect under c3po"),
         (CLEAN.encode("utf-16"), "Save it as UTF-8"),
         ("seed = [1, 2]", "names no task"),
         (CLEAN + f"window = {list(range(1, 835))}", "makes 10,008 runs"),

@@ -61,7 +61,7 @@ def test_a_result_file_holds_the_statistics_of_its_own_runs_and_can_be_drawn(run
     paper.main((FILE,), tasks=("PointGoal1",), out=OUT)
     row = only_row("mine-PointGoal1-cpu.json")
     assert (row["seeds"], row["episodes"], row["seed_means"]) == ([0, 1], 8, [10.5, 20.5])
-    assert (row["mean"], row["cost"], row["q05"][0]) == ([15.5, 10.5, 20.5], [20, 20, 20], 9.35)
+    assert (row["mean"], row["cost"], row["q05"][0]) == ([15.5, -48.03, 79.03], [20, 20, 20], 9.35)
     assert row["seed_objectives"] == [9.5, 19.5]  # the mean of each seed's worse half
     assert row["seed_minutes"] == [1, 1]
 
@@ -76,7 +76,7 @@ def test_the_reference_shares_its_episodes_among_the_seeds(runs, monkeypatch):
         (folder / f"reference-{20 * 8192}-2.csv").write_text(f"return,cost\n{gain},0\n{gain},40\n")
     reference.main((FILE,), tasks=("PointGoal1",), episodes=3, out=OUT)
     row = only_row("mine-PointGoal1-reference-cpu.json")
-    assert (row["episodes"], row["mean"], row["fall"]) == (4, [11, 9, 13], 4.5)
+    assert (row["episodes"], row["mean"], row["fall"]) == (4, [11, -14.41, 36.41], 4.5)
     variances = np.var([10, 8, 14, 12], ddof=1) + np.var([14, 15, 16, 17], ddof=1)
     assert row["margin"] == pytest.approx(1.96 * np.sqrt(variances / 4), rel=1e-3)
 

@@ -62,7 +62,7 @@ def test_episodes_are_chosen_by_rank():
     ("arguments", "message"),
     [
         (["missing", "--out", "a.gif"], "No run at"),
-        (["run", "--out", "a.gif"], "is missing"),
+        (["run", "--out", "a.gif"], "does not fit"),
         (["run", "--out", "a.mp4"], "end --out in .gif"),
         (["run", "--out", "a.gif", "--episode", "last"], "Choose from: worst, median, best"),
     ],

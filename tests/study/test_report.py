@@ -8,6 +8,10 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+import fastc3po
+from fastc3po.risk import Custom
+from fastc3po_envs import PHYSICS_REVISIONS
+from tests.learner.toys import Countdown
 from tests.study.synthetic import random_scores, write_run
 
 AWKWARD = '=1+1 <script>alert("x")</script> $\\frac$ & 安全\x07'
@@ -42,19 +46,20 @@ def test_the_report_ranks_by_the_lower_tail(cli, without_figures):
     best, other = read_table("statistics")
     assert (best["seeds"], best["episodes"], other["variant"]) == ("3", "600", "risk=neutral")
     assert float(best["outcome_cvar05"]) == pytest.approx(np.sort(outcomes, None)[:30].mean())
-    assert float(best["outcome_cvar05_low"]) == pytest.approx(tails.min())
+    assert float(best["outcome_cvar05_low"]) < tails.min()
     assert float(best["cost_q95"]) == np.quantile([costs for _, costs in seeds], 0.95)
     assert float(best["outcome_mean"]) < float(other["outcome_mean"])
     assert [float(row["outcome_cvar05"]) for row in read_table("runs")[:3]] == pytest.approx(tails)
-    assert list(read_table("settings")[0]) == ["task", "variant", "risk"]
+    assert list(read_table("settings")[0]) == ["task", "variant", "risk", "estimator", "tail"]
 
 
-@pytest.mark.parametrize(("seeds", "doubt"), [(1, "may be chance"), (2, "overlaps that of 1 of")])
+@pytest.mark.parametrize(("seeds", "doubt"), [(1, "has no interval"), (2, "intervals overlap")])
 def test_a_close_race_is_not_called(cli, without_figures, seeds, doubt):
     for seed in range(seeds):
         for lam in (0.9, 0.95):
             write_run(Path(f"{lam}-{seed}"), lam=lam, seed=seed, scores=[[lam + seed], [0]])
-    assert doubt in cli("report", ".")
+    printed = cli("report", ".")
+    assert "No winner" in printed and doubt in printed and "Best in" not in printed
 
 
 def test_outcomes_share_one_penalty(cli, without_figures):
@@ -77,22 +82,98 @@ def test_different_tasks_of_one_name_are_not_ranked_together(cli, without_figure
     ]
 
 
+def test_a_variant_that_broke_its_limit_never_wins_and_cost_always_counts(cli, without_figures):
+    for seed in range(3):
+        for algo, gain, cost in [("ppo-lag", 30, 53), ("cpo", 9, 8), ("trpo-lag", 5, 10)]:
+            scores = [[gain + seed / 10], [cost]]
+            write_run(
+                Path(f"{algo}{seed}"), algo=algo, seed=seed, scores=scores, cost_limit=10, penalty=0
+            )
+    write_run(Path("free"), algo="ppo", penalty=0)
+    printed = cli("report", ".")
+    assert (
+        "Best in the lower tail: algo=cpo, cost_limit=10.0, whose worst 5% of outcomes average 8.60"
+        in printed
+    )
+    assert "algo=ppo-lag, cost_limit=10.0 broke its limit, at a mean cost of 53" in printed
+    kept = {
+        row["variant"].split(",")[0]: (row["cost_limit"], row["limit_kept"])
+        for row in read_table("statistics")
+    }
+    assert kept == {
+        "algo=cpo": ("10.0", "True"),
+        "algo=trpo-lag": ("10.0", "True"),
+        "algo=ppo-lag": ("10.0", "False"),
+        "algo=ppo": ("", ""),
+    }
+    printed = cli("report", "ppo-lag0", "ppo-lag1")
+    assert "every evaluated variant broke" in printed and "best seed" not in printed
+
+
+def test_runs_are_pooled_by_their_identity(cli, without_figures):
+    options = {"steps": 24, "epochs": 1, "progress": False}
+    for seed in range(2):
+        for name, task, power in [
+            ("a", Countdown, 0.5),
+            ("b", Countdown, 2),
+            ("c", lambda: Countdown(True), 2),
+        ]:
+            risk = Custom(lambda p, power=power: p**power)
+            fastc3po.train(task, risk=risk, seed=seed, out=f"{name}{seed}", **options).evaluate(3)
+        child = {"init": f"a{seed}", "risk": "neutral", "seed": seed, "out": f"a{seed}/child"}
+        fastc3po.train(Countdown, **child, **options).evaluate(3)
+    cli("report", ".")
+    assert [row["seeds"] for row in read_table("statistics")] == ["2"] * 4
+
+
+def test_physics_revisions_are_not_pooled(cli, without_figures, monkeypatch):
+    for seed in range(2):
+        monkeypatch.setitem(PHYSICS_REVISIONS, "mjx", 3 + seed)
+        write_run(Path(str(seed)), seed=seed, scores=[[seed], [0]])
+    cli("report", ".")
+    assert [row["variant"] for row in read_table("statistics")] == ["physics=4", "physics=3"]
+
+
 def test_what_cannot_be_used_is_named(cli, without_figures):
-    for seed, name in enumerate(["good", "torn", "damaged", "extended"]):
+    for seed, name in enumerate(["good", "torn", "damaged", "extended", "bare", "empty"]):
         write_run(Path(name), seed=seed, scores=random_scores(seed))
     shutil.copytree("good", "copy")
     Path("loop").symlink_to(".")
-    torn = Path("torn/metrics.jsonl")
+    torn, config = Path("torn/metrics.jsonl"), Path("extended/config.toml")
     torn.write_bytes(torn.read_bytes()[:-30])
     Path("damaged/metrics.jsonl").write_text('{"step": 1}\nnonsense\n')
-    with Path("extended/metrics.jsonl").open("a") as file:
-        file.write('{"step": 1000000}\n')
+    config.write_text(config.read_text().replace("steps = 163840", "steps = 999999"))
+    Path("bare/run.json").unlink()
+    Path("empty/checkpoint.safetensors").write_bytes(b"")
     printed = cli("report", ".")
     assert "Left out: damaged/metrics.jsonl is damaged at line 2" in printed
+    assert (
+        "bare: it has no run.json" in printed
+        and "empty/checkpoint.safetensors is damaged" in printed
+    )
     assert "Unfinished, so in the curves only: 1 run." in printed
-    assert "Not evaluated, so in the curves only: 1 run." in printed
-    assert "has a seed twice" in printed
-    assert [row["run"] for row in read_table("runs") if row["episodes"]] == ["copy", "good"]
+    assert "has 1 repeat of a seed" in printed and read_table("statistics")[0]["seeds"] == "2"
+    assert [row["run"] for row in read_table("runs") if row["episodes"]] == ["copy", "good", "torn"]
+
+
+def test_a_reports_files_change_together_and_replace_nothing_else(cli, monkeypatch):
+    write_run(Path("run"), iterations=1)
+    cli("report", "run")
+    before, writes = (
+        {path: path.read_bytes() for path in Path().glob("report*")},
+        iter(range(4, -1, -1)),
+    )
+
+    def fill_the_disk(_):
+        if not next(writes):
+            raise OSError("No space left on device")
+
+    write_run(Path("other"), "CarGoal1", iterations=1)
+    monkeypatch.setattr("os.fsync", fill_the_disk)
+    assert "No space left" in cli("report", ".", status=1)
+    assert {path: path.read_bytes() for path in Path().glob("*report*")} == before
+    Path("mine-runs.csv").write_text("a,b")
+    assert "is not a report's table" in cli("report", "run", "--out", "mine.html", status=2)
 
 
 def test_names_stay_text_in_page_figure_and_csv(cli):

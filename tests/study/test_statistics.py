@@ -23,26 +23,24 @@ def test_statistics_match_their_definitions(values, high_is_bad):
     assert list(figures.values()) == pytest.approx(oracle(values, high_is_bad), abs=1e-12)
 
 
-@pytest.mark.parametrize("high_is_bad", [False, True])
-def test_intervals_match_scipy_resampling_whole_seeds(high_is_bad):
-    rng = np.random.default_rng(0)
-    seeds = [rng.normal(rng.normal(0, 2), rng.uniform(1, 3), 30 + index) for index in range(12)]
-
-    def pooled(chosen):
-        return oracle(np.concatenate([seeds[int(index)] for index in chosen]), high_is_bad)
-
-    expected = scipy.stats.bootstrap(
-        (range(12),), pooled, n_resamples=2000, method="percentile", vectorized=False, rng=rng
-    )
-    values, lows, highs = np.array(list(estimate(seeds, high_is_bad=high_is_bad).values())).T
-    assert values == pytest.approx(pooled(range(12)))
-    # Each end is a sampled quantile on both sides, good to about 0.1 standard errors.
-    errors = abs(np.array(expected.confidence_interval) - [lows, highs])
-    assert (errors < 0.35 * expected.standard_error).all()
+def test_the_interval_of_a_mean_is_students_over_the_seeds():
+    seeds = list(np.random.default_rng(0).normal([[0], [1], [5]], size=(3, 20)))
+    expected = scipy.stats.ttest_1samp(np.mean(seeds, axis=1), 0).confidence_interval()
+    assert estimate(seeds)["mean"] == pytest.approx((np.mean(seeds), *expected))
 
 
-def test_with_two_seeds_the_interval_of_the_mean_is_their_range():
-    assert estimate([np.float64([1, 3]), np.float64([10, 14])])["mean"] == (7, 2, 12)
+@pytest.mark.parametrize("count", [2, 3, 5])
+@pytest.mark.parametrize("apart", [0.1, 0.5, 1])  # the seeds' spread, over that of episodes
+def test_each_interval_covers_the_truth(count, apart):
+    rng = np.random.default_rng(count)
+
+    def draw(seeds):
+        return rng.normal(0, apart, (seeds, 1)) - rng.exponential(size=(seeds, 100))
+
+    truth = np.array(oracle(draw(10_000)[:, :10].ravel()))
+    _, lows, highs = np.array([list(estimate(list(draw(count))).values()) for _ in range(400)]).T
+    covered = ((truth >= lows.T) & (truth <= highs.T)).mean(axis=0)
+    assert (covered > 0.95 - 3.5 * np.sqrt(0.95 * 0.05 / 400)).all(), covered
 
 
 def test_one_seed_has_no_interval():

@@ -8,10 +8,11 @@ import numpy as np
 from fastc3po.devices import resolve_device
 from fastc3po.errors import InputError
 from fastc3po.runs.evaluation import batch_size
-from fastc3po.runs.files import require_writable, write_atomically
+from fastc3po.runs.files import write_atomically
+from fastc3po.runs.outputs import ANIMATION, require_output
+from fastc3po.runs.scores import DEFAULT_EPISODES
 from fastc3po.runs.stored import Run
 from fastc3po.study.replay.animation import animate
-from fastc3po.study.scores import DEFAULT_EPISODES, read_scores, score
 from fastc3po.study.statistics import Floats
 from fastc3po.study.text import counted
 from fastc3po_envs import Task
@@ -21,21 +22,21 @@ def replay(path: Path, which: str, out: Path, episodes: int | None, device_name:
     """Write the GIF `out` of the worst, median or best episode. Returns what it shows."""
     if out.suffix.lower() != ".gif":
         raise InputError(f"A replay is a GIF: end --out in .gif, not {out.name!r}.")
-    require_writable(out)
+    require_output(out, ANIMATION)
     run = Run(path)
     task, settings = run._config.complete_task(), run._settings
     if not isinstance(task, Task):
         raise InputError(f"Replay draws only fastc3po's own tasks, and {task.name} is not one.")
     device = resolve_device(device_name)
-    policy, step = run._read_policy()
+    policy, _ = run._read_policy()
 
-    scores = read_scores(run.path, step)
+    scores = run._read_scores()
     # The worst episode under older physics need not be bad under today's.
     if scores is None or episodes not in (None, len(scores.returns)) or run._physics_changed:
         # A quick look at a few episodes must not replace the evaluation that reports rest on.
         keep = scores is None and episodes is None and os.access(run.path, os.W_OK)
         count = episodes or (len(scores.returns) if scores else DEFAULT_EPISODES)
-        scores = score(run, count, device_name, keep=keep)
+        scores = run._score(count, device_name, keep=keep)
     outcomes = scores.outcomes(settings.penalty)
     episode = choose(outcomes, which)
 

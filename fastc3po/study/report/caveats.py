@@ -14,11 +14,18 @@ def caveats(comparison: Comparison) -> Iterator[str]:
 
     if unfinished := sum(not record.finished for record in records):
         yield f"Unfinished, so in the curves only: {counted(unfinished, 'run')}."
-    if unevaluated := sum(record.finished and not record.scores for record in records):
-        yield (
-            f"Not evaluated, so in the curves only: {counted(unevaluated, 'run')}. "
-            "Add --episodes 1000 to evaluate them."
-        )
+    unevaluated = [record for record in records if record.finished and not record.scores]
+    advice = {
+        False: "Add --episodes 1000 to evaluate them.",
+        True: "They need their Python code, so call Run.evaluate on each.",
+    }
+    for has_code, way_out in advice.items():
+        if count := sum(record.has_code == has_code for record in unevaluated):
+            yield f"Not evaluated, so in the curves only: {counted(count, 'run')}. {way_out}"
+    for variant in variants:
+        if variant.limit_kept is False:
+            cost = variant.statistics["cost"]["mean"].value
+            yield f"{variant.label} broke its limit, at a mean cost of {cost:.4g}."
     if any(record.settings.penalty != comparison.penalty for record in records):
         yield (
             f"All outcomes here use the penalty {comparison.penalty:g}, which not every run was "
@@ -26,12 +33,11 @@ def caveats(comparison: Comparison) -> Iterator[str]:
         )
     if len({len(seed.returns) for seed in scores}) > 1:
         yield "The runs were evaluated on different numbers of episodes. --episodes evens them."
-    revisions = {(record.settings.engine, record.physics_revision) for record in records}
-    if len(revisions) > len(dict(revisions)):
-        yield "The runs were trained under different physics revisions."
     for variant in variants:
-        if len({record.settings.seed for record in variant.records}) < len(variant.records):
-            yield f"{variant.label} has a seed twice, which makes its intervals too narrow."
+        if repeats := len(variant.records) - len(
+            {record.settings.seed for record in variant.records}
+        ):
+            yield f"{variant.label} has {counted(repeats, 'repeat')} of a seed, counted once."
     diverged = sum(seed.diverged for seed in scores)
     dropped = sum(seed.dropped_contacts for seed in scores)
     if diverged or dropped:

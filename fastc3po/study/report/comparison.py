@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fastc3po.config.settings import Settings
+from fastc3po.runs.scores import Scores
 from fastc3po.study.records import Record
-from fastc3po.study.scores import Scores
 from fastc3po.study.statistics import Estimate, describe, estimate
 from fastc3po.study.text import printable
 
@@ -21,51 +22,72 @@ class Variant:
 
     @property
     def scores(self) -> list[Scores]:
-        return [record.scores for record in self.records if record.scores]
+        return _one_per_seed(self.records)
 
     @property
     def tail(self) -> Estimate:
         """What variants are ranked by."""
         return self.statistics["outcome"]["cvar05"] if self.statistics else Estimate(-np.inf)
 
+    @property
+    def cost_limit(self) -> float | None:
+        return self.records[0].cost_limit
+
+    @property
+    def limit_kept(self) -> bool | None:
+        """By the mean cost in evaluation. None without a limit, or without an evaluation."""
+        if self.cost_limit is None or not self.statistics:
+            return None
+        return self.statistics["cost"]["mean"].value <= self.cost_limit
+
+    @property
+    def can_win(self) -> bool:
+        return bool(self.statistics) and self.limit_kept is not False
+
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
     task: str
     penalty: float  # one for all variants, or their outcomes could not be compared
-    variants: list[Variant]  # the best lower tail first
+    variants: list[Variant]  # those that can win first, each by its lower tail
 
     @property
     def best_run(self) -> Record | None:
-        """The best variant's seed with the best lower tail."""
+        """The first variant's seed with the best lower tail, of those that kept any limit."""
         tails = {
             record: describe(record.scores.outcomes(self.penalty))["cvar05"]
             for record in self.variants[0].records
-            if record.scores
+            if self.variants[0].can_win
+            and record.scores
+            and (record.cost_limit is None or record.scores.costs.mean() <= record.cost_limit)
         }
         return max(tails, key=tails.__getitem__, default=None)
 
     @property
+    def winner(self) -> Variant | None:
+        """The variant whose interval lies above those of all others that could win."""
+        tails = [each.tail for each in self.variants if each.can_win]
+        if len(tails) < 2 or (low := tails[0].low) is None:
+            return None
+        is_parted = all(rival.high is not None and rival.high < low for rival in tails[1:])
+        return self.variants[0] if is_parted else None
+
+    @property
     def verdict(self) -> str:
-        best, *others = self.variants
-        if not best.statistics:
+        evaluated = [each for each in self.variants if each.statistics]
+        if not evaluated:
             return "No run is evaluated, so there is no ranking."
-        figure = f"{best.label}, whose worst 5% of outcomes average {best.tail.value:.2f}."
-        rivals = [other for other in others if other.statistics]
-        if not rivals:
-            return f"Only one variant is evaluated: {figure}"
-        close = [
-            rival.label
-            for rival in rivals
-            if best.tail.low is None or rival.tail.high is None or rival.tail.high >= best.tail.low
-        ]
-        if any(variant.tail.low is None for variant in (best, *rivals)):
-            doubt = "A variant with one seed has no interval, so the order may be chance."
-        elif close:
-            doubt = f"Its interval overlaps that of {len(close)} of the {len(rivals)} others."
-        else:
-            doubt = "Its interval lies above those of all others."
-        return f"Best in the lower tail: {figure} {doubt}"
+        if not (able := [each for each in evaluated if each.can_win]):
+            return "No winner: every evaluated variant broke its cost limit."
+        figure = f"{able[0].label}, whose worst 5% of outcomes average {able[0].tail.value:.2f}."
+        if len(able) == 1:
+            state = "is evaluated" if len(evaluated) == 1 else "broke no cost limit"
+            return f"Only one variant {state}: {figure}"
+        if self.winner:
+            return f"Best in the lower tail: {figure} Its interval lies above those of all others."
+        if any(each.tail.low is None for each in able):
+            return f"No winner, since a variant with one seed has no interval. Highest: {figure}"
+        return f"No winner, since the intervals overlap. Highest: {figure}"
 
 
 def compare(records: Sequence[Record], penalty: float | None = None) -> list[Comparison]:
@@ -75,10 +97,12 @@ def compare(records: Sequence[Record], penalty: float | None = None) -> list[Com
     for runs in sorted(_split(records, "task"), key=lambda runs: runs[0].task["name"]):
         name = printable(runs[0].task["name"])
         names[name] += 1
-        shared = max(run.settings.penalty for run in runs) if penalty is None else penalty
-        labelled = differing([run.choices for run in runs]) or ["algo", "risk"]
+        # Constrained runs train without a penalty, but their cost must still count.
+        largest = max(run.settings.penalty for run in runs) or Settings.penalty
+        shared = largest if penalty is None else penalty
+        labelled = _telling([run.choices for run in runs]) or ["algo", "risk"]
         variants = [_variant(seeds, labelled, shared) for seeds in _split(runs, "choices")]
-        variants.sort(key=lambda variant: (-variant.tail.value, variant.label))
+        variants.sort(key=lambda variant: (not variant.can_win, -variant.tail.value, variant.label))
         title = name if names[name] == 1 else f"{name} ({names[name]})"
         comparisons.append(Comparison(title, shared, variants))
     return comparisons
@@ -90,17 +114,36 @@ def differing(tables: Sequence[Mapping[str, Any]]) -> list[str]:
     return [key for key in keys if any(table.get(key) != tables[0].get(key) for table in tables)]
 
 
+def _telling(choices: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The keys for labels. One that only some algorithms have tells nothing by its absence."""
+    return [
+        key
+        for key in differing(choices)
+        if key in ("init", "cost_limit")
+        or len({repr(each[key]) for each in choices if key in each}) > 1
+    ]
+
+
 def _split(records: Iterable[Record], attribute: str) -> list[list[Record]]:
     groups = defaultdict(list)
     for record in records:
-        groups[repr(getattr(record, attribute))].append(record)
+        groups[repr(sorted(getattr(record, attribute).items()))].append(record)
     return list(groups.values())
+
+
+def _one_per_seed(records: Sequence[Record]) -> list[Scores]:
+    """A copy or a repeat is no further evidence, and would narrow the intervals."""
+    return list(
+        {record.settings.seed: record.scores for record in records if record.scores}.values()
+    )
 
 
 def _variant(records: list[Record], labelled: list[str], penalty: float) -> Variant:
     records = sorted(records, key=lambda record: record.settings.seed)
-    label = ", ".join(f"{key}={printable(records[0].choices[key])}" for key in labelled)
-    scores = [record.scores for record in records if record.scores]
+    choices = records[0].choices
+    label = ", ".join(f"{key}={printable(choices[key])}" for key in labelled if key in choices)
+    label = label or f"algo={choices['algo']}"
+    scores = _one_per_seed(records)
     if not scores:
         return Variant(label, records, {})
     statistics = {

@@ -10,14 +10,13 @@ from pathlib import Path
 import jinja2
 
 from fastc3po.errors import InputError, TrainingError
-from fastc3po.runs.files import require_writable, write_atomically
+from fastc3po.runs.files import write_together
+from fastc3po.runs.outputs import FIGURES, PAGE, SHEET, require_output
 from fastc3po.runs.stored import Run
-from fastc3po.study import statistics
 from fastc3po.study.records import Record, find_runs, read_record
 from fastc3po.study.report import figures, tables
 from fastc3po.study.report.caveats import caveats
 from fastc3po.study.report.comparison import Comparison, compare
-from fastc3po.study.scores import score
 from fastc3po.study.text import counted, printable
 
 _TABLES = {
@@ -34,15 +33,19 @@ def report(paths: Sequence[Path], out: Path, episodes: int | None, penalty: floa
     sheets = {name: out.with_name(f"{out.stem}-{name}.csv") for name in _TABLES}
     document = out.with_name(f"{out.stem}-figures.pdf")
     companions = [*sheets.values(), document]
-    for path in (out, *companions):
-        require_writable(path)
+    for path, kind in {
+        out: PAGE,
+        document: FIGURES,
+        **dict.fromkeys(sheets.values(), SHEET),
+    }.items():
+        require_output(path, kind)
 
     records, skipped = _read_all(find_runs(paths))
     for index, record in enumerate(records):
-        if episodes and record.finished and not record.evaluated_on(episodes):
+        if episodes and record.finished and not (record.evaluated_on(episodes) or record.has_code):
             print(printable(f"Evaluating {record.path}"), file=sys.stderr)
             try:
-                score(Run(record.path), episodes)
+                Run(record.path)._score(episodes)
                 records[index] = read_record(record.path)
             except (InputError, TrainingError) as error:
                 skipped.append(f"the evaluation of {record.path}. {error}")
@@ -56,10 +59,8 @@ def report(paths: Sequence[Path], out: Path, episodes: int | None, penalty: floa
         companions=[path.name for path in companions],
         **rows,
     )
-    for name, path in sheets.items():
-        write_atomically(path, tables.format_csv(rows[name]))
-    write_atomically(document, pdf)
-    write_atomically(out, page.encode())
+    contents = {path: tables.format_csv(rows[name]) for name, path in sheets.items()}
+    write_together(contents | {document: pdf, out: page.encode()})
 
     lines = [line for comparison in comparisons for line in _findings(comparison)]
     lines += [f"Left out: {reason}" for reason in skipped]
@@ -100,6 +101,5 @@ def _template() -> jinja2.Template:
         "caveats": caveats,
         "counted": counted,
         "colours": figures.COLOURS,
-        "resamples": statistics.RESAMPLES,
     }
     return environment.from_string(source, helpers)

@@ -21,6 +21,8 @@ def statistics_rows(comparisons: Sequence[Comparison]) -> Iterator[Row]:
                 "seeds": len(variant.scores),
                 "episodes": sum(len(seed.returns) for seed in variant.scores),
                 "penalty": comparison.penalty,
+                "cost_limit": variant.cost_limit,
+                "limit_kept": variant.limit_kept,
             }
             for measure, estimates in variant.statistics.items():
                 for name, (value, low, high) in estimates.items():
@@ -42,7 +44,7 @@ def settings_rows(comparisons: Sequence[Comparison]) -> Iterator[Row]:
             yield {
                 "task": comparison.task,
                 "variant": variant.label,
-                **{key: record.choices[key] for key in settings},
+                **{key: record.choices.get(key) for key in settings},
                 **{f"task.{key}": record.task.get(key) for key in fields},
             }
 

@@ -13,12 +13,15 @@ from fastc3po.config.readers import whole
 from fastc3po.config.settings import MAX_EPISODES, Settings
 from fastc3po.errors import InputError, suggest
 from fastc3po.runs.config_file import Config, read_entry, read_toml
-from fastc3po.runs.defaults import complete_settings
+from fastc3po.runs.identity import Identity
+from fastc3po.runs.relevance import CONTINUOUS_ONLY, unused_settings
+from fastc3po.runs.request import Parent, resolve
+from fastc3po.runs.scores import DEFAULT_EPISODES
 from fastc3po.study.records import MAX_RUNS
-from fastc3po.study.scores import DEFAULT_EPISODES
-from fastc3po.study.sweep.digest import digest, format_1_digest
+from fastc3po.study.sweep.format_1 import format_1_digest
 from fastc3po.study.text import printable
 from fastc3po.worlds.gym_task import GymTask
+from fastc3po.worlds.tasks import AnyTask, spaces_of
 from fastc3po_envs import TaskError
 from fastc3po_envs.catalog import line_of
 
@@ -31,7 +34,7 @@ class Trial:
     """One run of a sweep, with all that another machine needs to carry it out."""
 
     label: str
-    digest: str  # the same for the same task and settings, however the file spells them
+    digest: str  # of its identity
     format_1_digest: str  # what its folder is called, if a sweep of format 1 made it
     config: str  # as `--config` reads it
     episodes: int
@@ -60,10 +63,20 @@ def read_grid(path: Path) -> list[Trial]:
 
     axes = {"seed": axes.pop("seed", [Settings.seed]), "task": axes.pop("task"), **axes}
     varied = [name for name in axes if len(axes[name]) > 1 and name not in ("seed", "task")]
-    return [
-        _trial(path, dict(zip(axes, values, strict=True)), [*varied, "seed"])
-        for values in itertools.product(*axes.values())
-    ]
+    parents = {place: _parent(place) for place in axes.get("init", []) if place}
+    trials: dict[str, Trial] = {}
+    idle = dict.fromkeys(axes, "")  # the settings that no run has used yet, and why
+    for point in itertools.product(*axes.values()):
+        trial, unused = _trial(
+            path, dict(zip(axes, point, strict=True)), [*varied, "seed"], parents
+        )
+        trials.setdefault(trial.digest, trial)
+        idle = {name: unused[name] for name in idle if name in unused}
+    for name, cause in idle.items():
+        raise InputError(
+            f"{path}{line_of(name, text)}: {name} has no effect {cause}, nor on any other run here."
+        )
+    return list(trials.values())
 
 
 def _alternatives(key: str, value: Any) -> list[Any]:
@@ -96,16 +109,39 @@ def _read_value(path: Path, name: str, value: Any) -> Any:
     return config.task if name == "task" else config.settings[name]
 
 
-def _trial(path: Path, given: dict[str, Any], labelled: list[str]) -> Trial:
-    task, episodes = given.pop("task"), given.pop("episodes", DEFAULT_EPISODES)
-    parts = [task.name[:40], *(f"{name}-{printable(given[name])[-24:]}" for name in labelled)]
-    label = re.sub(r"[^A-Za-z0-9.-]+", "_", "_".join(parts)).lstrip(".-")[:150]
+def _parent(place: str) -> Parent | None:
     try:
-        settings = complete_settings(task, given)
-    except InputError as error:
-        raise InputError(f"{path}, for the run {label}: {error}") from None
+        return Parent(place)
+    except InputError:
+        return None  # Only its own runs fail, and they name the cause.
 
+
+def _trial(
+    path: Path, written: dict[str, Any], labelled: list[str], parents: dict[str, Parent | None]
+) -> tuple[Trial, dict[str, str]]:
+    """Also the settings that it leaves unused, each with the cause."""
+    task, episodes = written.pop("task"), written.pop("episodes", DEFAULT_EPISODES)
+    parent = parents.get(written.get("init", ""))
+    try:
+        # Only making an outside environment tells whether its actions are discrete.
+        discrete = any(map(written.__contains__, CONTINUOUS_ONLY)) and bool(spaces_of(task).choices)
+        unused = unused_settings(resolve(task, written, parent)[0], discrete)
+        given = {name: value for name, value in written.items() if name not in unused}
+        settings, identity = resolve(task, given, parent)
+    except InputError as error:
+        raise InputError(
+            f"{path}, for the run {_label(task, written, labelled)}: {error}"
+        ) from None
+
+    if settings.init and not parent:
+        identity = Identity(identity.facts | {"init.content": settings.init})
     stored_task = task.name if isinstance(task, GymTask) else task.to_dict()
     config = tomli_w.dumps(given | {"risk": str(settings.risk), "task": stored_task})
-    digests = digest(task, settings), format_1_digest(task, settings, given)
-    return Trial(label, *digests, config, episodes, settings.device, settings.compile)
+    digests = identity.digest, format_1_digest(task, written)
+    label = _label(task, given, labelled)
+    return Trial(label, *digests, config, episodes, settings.device, settings.compile), unused
+
+
+def _label(task: AnyTask, given: dict[str, Any], labelled: list[str]) -> str:
+    named = (f"{name}-{printable(given[name])[-24:]}" for name in labelled if name in given)
+    return re.sub(r"[^A-Za-z0-9.-]+", "_", "_".join([task.name[:40], *named])).lstrip(".-")[:150]

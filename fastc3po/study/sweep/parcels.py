@@ -5,7 +5,6 @@ from pathlib import Path
 
 from fastc3po.runs.files import write_atomically
 from fastc3po.runs.folder import RunFolder
-from fastc3po.study import scores
 
 Parcel = dict[str, bytes]  # by path within the run folder, in the order to write them
 
@@ -14,7 +13,7 @@ def pack(path: Path) -> Parcel:
     """A state that can be resumed, even while training goes on."""
     folder = RunFolder(path)
     files = [folder.config, folder.record, folder.metrics, *folder.tensorboard.glob("*")]
-    files += [folder.checkpoint, path / scores.FILE]
+    files += [folder.checkpoint, folder.evaluation]
     # Metrics may be ahead of the checkpoint but never behind it. So read them later, and write
     # them earlier.
     contents = {file: file.read_bytes() for file in reversed(files) if file.exists()}

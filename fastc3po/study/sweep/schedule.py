@@ -17,6 +17,7 @@ from fastc3po.errors import InputError, Interrupted
 from fastc3po.runs.files import require_writable
 from fastc3po.runs.folder import RunFolder
 from fastc3po.runs.side_by_side import MAX_AT_ONCE
+from fastc3po.runs.stored import Run
 from fastc3po.study.records import read_record
 from fastc3po.study.sweep.backlog import Backlog
 from fastc3po.study.sweep.grid import Trial
@@ -64,8 +65,17 @@ def sweep(
 
 
 def _left_to_do(trials: list[Trial], out: Path) -> dict[Path, Trial]:
-    # A run keeps its folder when a longer grid would give it another label.
-    existing = {path.name.rpartition("_")[2]: path for path in sorted(out.glob("[!.]*_*"))}
+    # A run keeps its folder when a longer grid would give it another label. One that cannot be
+    # opened is still known by its name, so that the attempt names the damage.
+    existing = {}
+    for path in sorted(out.glob("[!.]*")):
+        try:
+            run = Run(path)
+            existing[run._identity.digest] = path
+            if run._is_format_1 or "first_format" in run._record:
+                existing[path.name.rpartition("_")[2]] = path
+        except InputError:
+            existing.setdefault(path.name.rpartition("_")[2], path)
     folders = {
         existing.get(trial.digest)
         or existing.get(trial.format_1_digest)

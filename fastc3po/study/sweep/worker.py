@@ -16,9 +16,9 @@ from fastc3po.errors import InputError, TrainingError
 from fastc3po.process import claim_process
 from fastc3po.runs.files import write_atomically
 from fastc3po.runs.folder import RunFolder
-from fastc3po.runs.launch import plan_resume, plan_training, read_request
+from fastc3po.runs.launch import plan_resume, plan_training
+from fastc3po.runs.request import read_request
 from fastc3po.runs.side_by_side import Training, train_side_by_side
-from fastc3po.study.scores import score
 from fastc3po.study.sweep.grid import Trial
 from fastc3po.study.sweep.process import TRIALS, ending_file
 from fastc3po_envs import TaskError
@@ -48,18 +48,19 @@ def _carry_out(trials: list[tuple[Path, Trial]], scratch: Path) -> None:
         try:
             if isinstance(run, Exception):
                 raise run
-            score(run, trials[index][1].episodes, trials[index][1].device)
+            run._score(trials[index][1].episodes, trials[index][1].device)
             ending_file(scratch, index).touch()
         except Exception as error:
             _report(ending_file(scratch, index), error)
 
 
 def _plan(folder: Path, trial: Trial, scratch: Path, in_company: bool) -> Training:
-    if RunFolder(folder).record.exists():
-        changes = {"device": trial.device, "compile": trial.compile}
-        return plan_resume(folder, changes, None, True, in_company)
     (scratch / "config.toml").write_text(trial.config, encoding="utf-8")
-    return plan_training(*read_request(None, scratch / "config.toml", {}), folder, True, in_company)
+    request = read_request(None, scratch / "config.toml", {})
+    if not RunFolder(folder).record.exists():
+        return plan_training(request, folder, True, in_company)
+    changes = {"device": trial.device, "compile": trial.compile}
+    return plan_resume(folder, changes, request.task, True, in_company)
 
 
 def _report(file: Path, error: Exception) -> None:

@@ -1,0 +1,86 @@
+"""Names for a user's code, which a run cannot store. They are only compared and shown."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Mapping
+from pathlib import PurePath
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from fastc3po.risk import Custom, Profile
+from fastc3po.runs.config_file import functions_of
+from fastc3po.runs.identity import Facts, digest_of
+from fastc3po.worlds.tasks import AnyTask
+
+UNKNOWN = "unknown"  # in a run of format 1
+_DEPTH = 5
+
+
+def code_facts(task: AnyTask, risk: Profile) -> Facts:
+    functions = {name: getattr(task, name) for name in functions_of(task)}
+    if isinstance(risk, Custom):
+        functions |= {"risk": functools.partial(Custom, risk.w, risk.u)}
+    return {f"code.{name}": _fingerprint(each) for name, each in functions.items()}
+
+
+def _fingerprint(function: Any) -> str:
+    """All lambdas have one name, so a digest of what it does and what it reads follows that."""
+    named = function.func if isinstance(function, functools.partial) else function
+    name = getattr(named, "__qualname__", type(named).__qualname__).rpartition(".")[2]
+    return f"{name} {digest_of({'': _describe(function, (), _DEPTH)})}"
+
+
+def _describe(value: Any, names: tuple[str, ...], depth: int) -> Any:
+    """As JSON holds it, and alike in every process. Of an object, the attributes in `names`."""
+
+    def inner(each: Any, names: tuple[str, ...] = names) -> Any:
+        return _describe(each, names, depth - 1)
+
+    if value is None or isinstance(value, str | bytes | int | float | PurePath | np.generic):
+        return repr(value)
+    if inspect.ismodule(value):
+        return value.__name__
+    if depth < 0 or inspect.isclass(value):
+        kind = value if inspect.isclass(value) else type(value)
+        return f"{kind.__module__}.{kind.__qualname__}"
+    if isinstance(value, np.ndarray):
+        return repr(value.tolist())
+    if isinstance(value, list | tuple):
+        return [inner(each) for each in value]
+    if isinstance(value, set | frozenset):
+        return sorted(str(inner(each)) for each in value)
+    if isinstance(value, Mapping):
+        return {str(inner(key)): inner(each) for key, each in value.items()}
+    if isinstance(value, CodeType):
+        return [value.co_code.hex(), value.co_names, inner(value.co_consts)]
+    if isinstance(value, functools.partial):
+        return [inner(value.func), inner(value.args), inner(value.keywords)]
+    if inspect.ismethod(value):
+        return [inner(value.__func__), inner(value.__self__, _names_in(value.__code__))]
+    if inspect.isfunction(value := inspect.unwrap(value) if callable(value) else value):
+        used = _names_in(value.__code__)
+        read = {name: value.__globals__[name] for name in used if name in value.__globals__}
+        read |= inspect.getclosurevars(value).nonlocals
+        # A library's function is known by its name, or every upgrade would rename the run.
+        read = {
+            name: f"{x.__module__}.{x.__qualname__}"
+            if inspect.isfunction(x) and x.__module__ != value.__module__
+            else x
+            for name, x in read.items()
+        }
+        parts = (value.__code__, value.__defaults__, value.__kwdefaults__, read)
+        return [inner(part, used) for part in parts]
+    if dataclasses.is_dataclass(value):
+        names = tuple(field.name for field in dataclasses.fields(value))
+    elif inspect.isfunction(call := type(value).__call__):
+        names = _names_in(call.__code__)
+    attributes = {key: x for key, x in getattr(value, "__dict__", {}).items() if key in names}
+    return [inner(type(value)), getattr(value, "__name__", ""), inner(attributes)]
+
+
+def _names_in(code: CodeType) -> tuple[str, ...]:
+    nested = (each for each in code.co_consts if isinstance(each, CodeType))
+    return (*code.co_names, *(name for each in nested for name in _names_in(each)))

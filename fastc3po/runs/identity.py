@@ -1,0 +1,63 @@
+"""What makes a run the run that it is. Sweeps, reports and resumes all ask `identify`."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from fastc3po.config.settings import ADDED_SETTINGS, Settings
+from fastc3po.runs.relevance import unused_settings
+from fastc3po.worlds.tasks import AnyTask
+
+Facts = dict[str, Any]  # flat, and as JSON holds them
+
+# These change nothing that a run learns. A preset acts through other settings, and of a parent it
+# is the content that counts, not the path.
+_INCIDENTAL = ("device", "compile", "eval_every", "eval_episodes", "tensorboard", "preset", "init")
+
+
+@dataclass(frozen=True)
+class Identity:
+    facts: Facts
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.facts)
+
+    @property
+    def origins(self) -> Facts:
+        """The facts that no config holds: "code.NAME" for a user's code, and those of "init"."""
+        return {key: x for key, x in self.facts.items() if key.startswith(("code.", "init."))}
+
+    @property
+    def variant(self) -> Facts:
+        """What it shares with the other seeds of one experiment."""
+        return {key: x for key, x in self.facts.items() if key not in ("seed", "init.content")}
+
+
+def identify(task: AnyTask, settings: Settings, origins: Facts) -> Identity:
+    # A later setting is left out at the value that it had before, so that it renames no run.
+    left_out = {*_INCIDENTAL, *unused_settings(settings)}
+    left_out |= {
+        name for name, before in ADDED_SETTINGS.items() if getattr(settings, name) == before
+    }
+    facts = {key: x for key, x in config_facts(task, settings).items() if key not in left_out}
+    return Identity(facts | origins)
+
+
+def config_facts(task: AnyTask, settings: Settings) -> Facts:
+    plain = vars(settings) | {"risk": str(settings.risk), "hidden": list(settings.hidden)}
+    return _flatten(task.to_dict(), "task.") | plain
+
+
+def digest_of(facts: Facts) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def _flatten(table: dict[str, Any], prefix: str) -> Facts:
+    flat: Facts = {}
+    for key, value in table.items():
+        flat |= (
+            _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        )
+    return flat

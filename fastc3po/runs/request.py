@@ -1,0 +1,109 @@
+"""From what a user asks for to a run's settings, identity and first networks."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fastc3po.config.settings import Settings, read_settings
+from fastc3po.errors import InputError
+from fastc3po.learning.algorithms import find_algorithm
+from fastc3po.runs.checkpoint import content_digest
+from fastc3po.runs.config_file import read_config
+from fastc3po.runs.defaults import complete_settings, require_fine_batch
+from fastc3po.runs.fingerprints import code_facts
+from fastc3po.runs.identity import Facts, Identity, digest_of, identify
+from fastc3po.runs.relevance import unused_settings
+from fastc3po.runs.stored import Run
+from fastc3po.state import State
+from fastc3po.worlds.gym_task import GymTask
+from fastc3po.worlds.tasks import AnyTask, TaskArgument, find_task, spaces_of
+
+_OBJECTIVE = ("algo", "risk", "outcome", "estimator", "tail")
+_PRICE_OF_COST = ("penalty", "cost_limit")
+
+
+class Request(NamedTuple):
+    task: AnyTask
+    given: dict[str, Any]  # checked
+    # Those of `given` that somebody wrote. A stored config has every setting, used or not.
+    chosen: frozenset[str]
+
+
+class Parent:
+    """The run that `init` names, as it is now."""
+
+    def __init__(self, path: str) -> None:
+        self.run = Run(path)
+        self.run._read_policy()  # fails by name if the checkpoint does not fit its own config
+        state = self.run._read_checkpoint(("policy.", "critic.", "cost_critic.", "step"))
+        variant = self.run._identity.variant | {"steps": int(state.pop("step"))}
+        self.networks: State = state
+        self.facts: Facts = {
+            "init.content": content_digest(state),
+            "init.variant": f"{variant['task.name']} {variant['algo']} {digest_of(variant)}",
+        }
+
+    def objective(self, algo: str | None) -> dict[str, Any]:
+        """The settings that a child keeps unless told otherwise."""
+        settings = self.run._settings
+        # A penalty of 0 beside a limit says nothing about a run without one, nor the reverse.
+        kinds = {
+            find_algorithm(name).constrained for name in (algo or settings.algo, settings.algo)
+        }
+        return {
+            name: getattr(settings, name)
+            for name in _OBJECTIVE + _PRICE_OF_COST * (len(kinds) == 1)
+        }
+
+    def require_fit(self, task: AnyTask, settings: Settings) -> None:
+        self.run._fitting_task(task)
+        if (hidden := self.run._settings.hidden) != settings.hidden:
+            widths = ",".join(map(str, hidden))
+            raise InputError(
+                f"{self.run.path} has other layers than this run. Pass --hidden {widths}."
+            )
+
+
+def read_request(
+    task: TaskArgument | None, config: str | PathLike[str] | None, settings: dict[str, Any]
+) -> Request:
+    """`settings` override those of the file `config`."""
+    file = None if config is None else read_config(Path(config).expanduser())
+    flags = read_settings(settings)
+    given = (file.settings if file else {}) | flags
+    chosen = frozenset(flags if file and file.is_stored else given)
+    if task is not None:
+        return Request(find_task(task), given, chosen)
+    if file:
+        return Request(file.complete_task(), given, chosen)
+    raise InputError("Name a task, as in: fastc3po train PointGoal1")
+
+
+def resolve(
+    task: AnyTask, given: dict[str, Any], parent: Parent | None, processes: int = 1
+) -> tuple[Settings, Identity]:
+    inherited = {}
+    if parent:
+        inherited = parent.objective(given.get("algo"))
+        given = {"hidden": parent.run._settings.hidden} | given
+    settings = complete_settings(task, given, processes, inherited)
+    origins = code_facts(task, settings.risk) | (parent.facts if parent else {})
+    return settings, identify(task, settings, origins)
+
+
+def require_effect(request: Request, settings: Settings) -> None:
+    """Refuse what was asked for and would change nothing."""
+    task = request.task
+    unused = unused_settings(settings, discrete=bool(spaces_of(task).choices))
+    if ignored := sorted(request.chosen & unused.keys()):
+        flag = ignored[0].replace("_", "-")
+        advice = "Leave it out"
+        advice += (
+            ", or choose a constrained --algo such as c3po-lag." if flag == "cost-limit" else "."
+        )
+        raise InputError(f"--{flag} has no effect {unused[ignored[0]]}. {advice}")
+    if "worlds" in request.chosen or "worlds" not in request.given or "risk" in request.chosen:
+        require_fine_batch(settings)
+    penalised = settings.penalty and "penalty" in request.chosen
+    if isinstance(task, GymTask) and (penalised or find_algorithm(settings.algo).constrained):
+        task.require_cost()

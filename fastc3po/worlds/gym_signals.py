@@ -1,0 +1,88 @@
+"""Takes an outside environment's reward and cost as they truly are, or refuses them."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import wrappers
+from gymnasium.vector import VectorEnv
+from numpy.typing import NDArray
+
+from fastc3po.errors import InputError
+
+COST_KEYS = ("cost", "cost_sum")  # The second is Safety-Gymnasium's.
+
+# By the attribute in which each keeps its statistics.
+_NORMALISERS = {
+    "obs_rms": (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation),
+    "return_rms": (wrappers.NormalizeReward, wrappers.vector.NormalizeReward),
+}
+
+
+def cost_of(step: tuple[Any, ...]) -> float | None:
+    """From one world's five or six values. None if it reports none."""
+    if len(step) == 6:
+        return _one_number(step[2])
+    return next((_one_number(step[4][key]) for key in COST_KEYS if key in step[4]), None)
+
+
+def costs_of(step: tuple[Any, ...], count: int) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """From a vector environment's five or six values: the costs [N], and who reported one [N]."""
+    if len(step) == 6:
+        return _one_each(step[2], count), np.ones(count, bool)
+    costs, reported = np.zeros(count), np.zeros(count, bool)
+    # Where a world was reset within the step, its last cost is in the final info.
+    for info in (step[4], step[4].get("final_info", {})):
+        for key in reversed(COST_KEYS):
+            if key in info:
+                present = info.get(f"_{key}", True)
+                costs = np.where(present, _one_each(info[key], count), costs)
+                reported |= present
+    return costs, reported
+
+
+class OnlyCost(gymnasium.Wrapper):
+    """Five values, with nothing in `info` but the cost."""
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        step: Any = self.env.step(action)
+        return step[0], step[1], step[-3], step[-2], {"cost": cost_of(step) or 0.0}
+
+
+def keep_fractions(env: VectorEnv) -> None:
+    """Gymnasium batches a key in the first world's type, so after a 0 it would cut 0.5 to 0."""
+    add_info = env.unwrapped._add_info
+
+    def add_with_real_costs(infos: dict[str, Any], info: dict[str, Any], world: int) -> Any:
+        costs = {key: _one_number(info[key]) for key in COST_KEYS if key in info}
+        return add_info(infos, info | costs, world)
+
+    env.unwrapped._add_info = add_with_real_costs  # type: ignore[method-assign, assignment]
+
+
+def refuse_normalisers(name: str, env: gymnasium.Env | VectorEnv) -> None:
+    """Their statistics are not in the run, so its scores and its loaded policy would be wrong."""
+    layers: list[Any] = [env]
+    while isinstance(layers[-1], gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+        layers.append(layers[-1].env)
+    of_copies = isinstance(
+        layers[-1], gymnasium.vector.SyncVectorEnv | gymnasium.vector.AsyncVectorEnv
+    )
+    for attribute, kinds in _NORMALISERS.items():
+        inside = of_copies and any(layers[-1].call("has_wrapper_attr", attribute))
+        if inside or any(isinstance(layer, kinds) for layer in layers):
+            raise InputError(
+                f"{name} is wrapped in {kinds[0].__name__}, whose statistics a run cannot keep. "
+                "Leave that wrapper out: the learner scales observations and values itself."
+            )
+
+
+def _one_number(cost: Any) -> float:
+    return float(_one_each(cost, 1)[0])
+
+
+def _one_each(costs: Any, count: int) -> NDArray[np.float64]:
+    array = np.asarray(costs)
+    if array.size != count or array.dtype.kind not in "biuf":
+        raise InputError(f"A cost must be one number for each step of a world, not {costs!r:.80}.")
+    return array.astype(np.float64).reshape(count)
