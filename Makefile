@@ -63,7 +63,7 @@ peers: $(PEERS)
 .venv-ppo/installed:
 	$(PYTHON) -m venv .venv-ppo
 	.venv-ppo/bin/pip install -q -c constraints.txt $(if $(TORCH_INDEX),--index-url '$(TORCH_INDEX)') torch
-	.venv-ppo/bin/pip install -q stable-baselines3
+	.venv-ppo/bin/pip install -q stable-baselines3 psutil
 	touch $@
 
 reference: $(REFERENCE)

@@ -51,6 +51,10 @@ def main(
 def score(runs: Path, algo: str, seed: int, worlds: int | None = None) -> dict[str, Any]:
     folder = runs / f"{algo}-{worlds or 'default'}-seed{seed}"
     settings = {"algo": algo, "seed": seed, "worlds": worlds, "penalty": 0, "engine": "lite"}
+    if find_algorithm(algo).constrained:  # as the published ones keep their limit
+        settings["limit_rule"] = "paper"
+    if find_algorithm(algo).pricing:
+        settings["multiplier_lr"] = 0.05
     run = finished_run(folder, "PointGoal1", steps="10M", **settings)
     return run.evaluate(_EPISODES, sample=True).summary
 

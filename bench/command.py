@@ -46,8 +46,7 @@ def main(
         trees, runs = {"ours": ROOT, commit: peer}, keep or Path(scratch)
         train = ("train", task, "--engine", "lite", "--device", "cpu")
         for name, flags in {"ours": ("--compile", "on"), commit: ()}.items():
-            with _start(trees[name], *train, *flags, "--steps", 1, "--out", runs / f"warm-{name}"):
-                pass
+            _start(trees[name], *train, *flags, "--steps", 1, "--out", runs / name).communicate()
         for seed in seeds:
             sides = trees if seed in seeds[:pairs] else {"ours": ROOT}
             folders = {name: runs / f"{name}-seed{seed}" for name in sides}

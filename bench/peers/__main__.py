@@ -47,6 +47,7 @@ def main(worlds: int = 256, out: Path = RESULTS) -> None:
                 "per_s": reference_speed(task, len(cores)),
             },
         ]
+        save("peers", "cpu", rows, out)  # each task takes minutes, so a later failure keeps it
     task = load_task("PointButton2")
     rows.append({"task": task.name, "by": "stock PPO", "per_s": _stock_ppo(task, len(cores))})
     save("peers", "cpu", rows, out)
