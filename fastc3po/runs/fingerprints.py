@@ -46,7 +46,7 @@ def _describe(value: Any, names: tuple[str, ...], depth: int) -> Any:
     if depth < 0 or inspect.isclass(value):
         kind = value if inspect.isclass(value) else type(value)
         return f"{kind.__module__}.{kind.__qualname__}"
-    if isinstance(value, np.ndarray):
+    if hasattr(value, "tolist"):  # an array of NumPy, JAX or Torch
         return repr(value.tolist())
     if isinstance(value, list | tuple):
         return [inner(each) for each in value]

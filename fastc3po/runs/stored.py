@@ -1,11 +1,11 @@
 """A stored run, and what can be done with it."""
 
 import dataclasses
+import os
 import warnings
 from contextlib import AbstractContextManager
 from os import PathLike
 from pathlib import Path
-from platform import python_version
 from typing import Self
 
 import fastc3po_envs
@@ -15,14 +15,15 @@ from fastc3po.devices import resolve_device
 from fastc3po.errors import InputError
 from fastc3po.models.policy import Policy
 from fastc3po.risk import Neutral, Profile
+from fastc3po.runs.binding import is_same_code, stored_identity
 from fastc3po.runs.checkpoint import content_digest, read_checkpoint
 from fastc3po.runs.config_file import functions_of, read_config
 from fastc3po.runs.evaluation import Evaluation, batch_size, format_csv, play, summarise
 from fastc3po.runs.export import to_onnx
 from fastc3po.runs.files import write_atomically
-from fastc3po.runs.fingerprints import UNKNOWN, code_facts
+from fastc3po.runs.fingerprints import code_facts
 from fastc3po.runs.folder import RunFolder, physics_revision
-from fastc3po.runs.identity import Facts, Identity, identify
+from fastc3po.runs.identity import Facts
 from fastc3po.runs.outputs import EPISODES, MODEL, require_output
 from fastc3po.runs.scores import Scores, read_scores, scores_of, write_scores
 from fastc3po.state import State, section
@@ -46,7 +47,7 @@ class Run:
         self._stored_task = self._config.task or self._config.complete_task()
         self._task: AnyTask | None = None
         self._spaces = self._read_spaces()
-        self._identity = self._read_identity()
+        self._identity = stored_identity(self._config, self._stored_task, self._record)
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -97,7 +98,7 @@ class Run:
         standard = engine == self._settings.engine and not (seed or sample or untrained)
         if standard and functions_of(task) and self._is_own(task):
             kept = self._read_scores()
-            if not kept or len(kept.returns) <= episodes:
+            if (not kept or len(kept.returns) <= episodes) and os.access(self.path, os.W_OK):
                 self._keep(evaluation)
         return evaluation
 
@@ -139,32 +140,6 @@ class Run:
     def _is_format_1(self) -> bool:
         return self._record["format"] == 1
 
-    def _read_identity(self) -> Identity:
-        """As it was when the run began. Only `steps` may have changed since."""
-        settings = self._settings
-        if self._is_format_1:
-            code = [*self._config.python_functions, *["risk"] * (str(settings.risk) == "custom")]
-            origins = {f"code.{name}": UNKNOWN for name in code}
-            origins |= (
-                {"init.content": settings.init, "init.variant": settings.init}
-                if settings.init
-                else {}
-            )
-            return identify(self._stored_task, settings, origins)
-        identity = Identity(dict(self._record["identity"]))
-        code = [f"code.{name}" for name in (*self._config.python_functions, "risk")]
-        origins = {
-            key: x for key, x in identity.origins.items() if key in code or key.startswith("init.")
-        }
-        now = identify(self._stored_task, settings, origins).facts
-        for key in identity.facts | now:
-            if key != "steps" and now.get(key) != (value := identity.facts.get(key)):
-                raise InputError(
-                    f"{self._folder.config} does not fit the run, which was trained with {key} = "
-                    f"{value!r}, not {now.get(key)!r}. Undo that edit, or train anew with --config."
-                )
-        return identity
-
     def _is_own(self, task: AnyTask) -> bool:
         """Whether `task` is the one that the run was trained on, with any functions that it had."""
         names = functions_of(task)
@@ -176,16 +151,7 @@ class Run:
         )
 
     def _has_code(self, facts: Facts) -> bool:
-        # A fingerprint holds bytecode, so under another Python only the names can be compared.
-        then, now = (
-            x.split(".")[:2] for x in (self._record["versions"]["python"], python_version())
-        )
-        stored = self._identity.facts
-        return all(
-            stored.get(key) in (UNKNOWN, mark)
-            or (then != now and str(stored.get(key)).split()[0] == mark.split()[0])
-            for key, mark in facts.items()
-        )
+        return is_same_code(facts, self._identity, self._record)
 
     def _with_code(self, task: AnyTask, risk: Profile) -> Self:
         """Attach the Python functions that the folder lacks."""

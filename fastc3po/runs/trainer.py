@@ -56,7 +56,7 @@ class Trainer:
         display: Progress,
         resources: ExitStack,
     ) -> None:
-        self._task, self._settings, self._folder, self._team = task, settings, folder, group
+        self._task, self._settings, self._folder, self._group = task, settings, folder, group
         self._device, self._resources, self._owner = device, resources, identity.digest
         compilation = choose_compilation(task, settings, device, group.size)
         self._facts: dict[str, Any] = {
@@ -89,8 +89,8 @@ class Trainer:
     def start(self, stop: StopRequest) -> Iterator[None]:
         """Make the run folder, and train to the end."""
         folder, task, facts = self._folder, self._task, self._facts
-        self._team.poll(None)  # so that no one is still checking that the folder is vacant
-        if self._team.leads:
+        self._group.poll(None)  # so that no one is still checking that the folder is vacant
+        if self._group.leads:
             if isinstance(task, GymTask):  # so that loading the policy need not make the task
                 facts = facts | {"spaces": dataclasses.asdict(task.spaces)}
             config = format_config(task, self._settings)
@@ -105,7 +105,7 @@ class Trainer:
         """Train to the end in a folder that is locked already, from any `saved` checkpoint."""
         with self._saying_how_to_go_on():
             self._begin(saved)
-            if self._team.leads:
+            if self._group.leads:
                 config = format_config(self._task, self._settings)
                 self._folder.note_resume(config, **self._facts, step=self._iteration.step)
             yield from self._iterate_until(stop)
@@ -116,7 +116,7 @@ class Trainer:
             self._iteration.start()
         else:
             self._restore(saved)
-        if self._team.leads:
+        if self._group.leads:
             self._folder.require_unmoved()
             board = self._folder.tensorboard if self._settings.tensorboard else None
             log = MetricsLog(self._folder.metrics, self._iteration.step, board)
@@ -147,7 +147,7 @@ class Trainer:
         while not iteration.finished:
             # Clocks and signals differ between processes, so they are put to the group.
             overdue = time.monotonic() - self._saved_time > _CHECKPOINT_SECONDS
-            number, overdue = max(self._team.poll((stop.signal, overdue)))
+            number, overdue = max(self._group.poll((stop.signal, overdue)))
             if number or overdue:
                 self._save()
             if number:
@@ -195,7 +195,7 @@ class Trainer:
             batch = f"{settings.worlds:,} windows of {settings.window:,} steps"
         constrained = find_algorithm(settings.algo).constrained
         limit = f", cost limit {settings.cost_limit:g}" if constrained else ""
-        processes = f" in {self._team.size} processes" if self._team.size > 1 else ""
+        processes = f" in {self._group.size} processes" if self._group.size > 1 else ""
         self._display.say(
             f"Training {self._task.name} with {settings.algo}, risk {settings.risk}, penalty "
             f"{settings.penalty:g}{limit}: {settings.total_steps:,} steps, in batches of {batch}\n"

@@ -41,7 +41,8 @@ def test_the_measured_sweeps_differ_and_their_table_1_is_part_of_the_full_one():
 def runs():
     """Two seeds of PointGoal1, with outcomes of 9 to 12 and 19 to 22. CarGoal1 has no runs."""
     FILE.write_text(
-        'task = ["PointGoal1", "CarGoal1"]\nseed = [0, 1]\nepisodes = 4\nrisk = "cvar:0.5"'
+        'task = ["PointGoal1", "CarGoal1"]\nseed = [0, 1]\nepisodes = 4\nrisk = "cvar:0.5"\n'
+        "worlds = 256\nsteps = 163840"
     )
     folders = []
     for seed, trial in enumerate(read_grid(FILE)[::2]):

@@ -1,5 +1,7 @@
 import json
+import random
 import signal
+import time
 from pathlib import Path
 
 import psutil
@@ -7,9 +9,11 @@ import pytest
 from filelock import FileLock
 
 import fastc3po
+from fastc3po.study.sweep.grid import read_grid
 from fastc3po.study.sweep.parcels import pack, unpack
-from tests.learner.runs import same_state
+from tests.learner.runs import read_metrics, same_state
 from tests.study.sweeps import SMALL, assert_complete, resumed_from, start_sweep, wait_for_training
+from tests.study.synthetic import write_run
 
 
 def test_a_sweep_survives_a_failed_run_and_skips_a_finished_one(cli):
@@ -48,18 +52,42 @@ def test_a_stopped_sweep_saves_its_run_and_then_resumes_it(cli, number):
 
 
 @pytest.mark.slow
-def test_runs_side_by_side_outlive_their_process_and_end_as_they_would_alone(cli):
-    lines = 'task = "PointGoal1"\nengine = "lite"\nworlds = 64\nepisodes = 4\nsteps = 40960\n'
-    Path("sweep.toml").write_text(lines + "seed = [0, 1, 2]")
-    sweep = start_sweep("--side-by-side", "3")
-    wait_for_training(sweep)
-    [worker] = psutil.Process(sweep.pid).children()
-    worker.kill()
-    assert "Finished 3 of 3" in sweep.communicate()[0]
+def test_runs_side_by_side_end_as_unbroken_ones_after_twenty_kills(cli):
+    lines = 'task = "PointGoal1"\nengine = "lite"\nworlds = 16\nepochs = 1\nminibatches = 2\n'
+    Path("sweep.toml").write_text(lines + "episodes = 4\nsteps = 102400\nseed = [0, 1, 2]")
+    luck = random.Random(0)
+
+    def logged():
+        return sum(log.read_bytes().count(b"\n") for log in Path("runs").glob("*/metrics.jsonl"))
+
+    for kill, goal in enumerate(sorted(luck.sample(range(1, 520), 20))):
+        before, sweep = logged(), start_sweep("--side-by-side", "3")
+        while (rows := logged()) == before or rows < goal:
+            assert sweep.poll() is None, sweep.stdout.read()
+            time.sleep(0.01)
+        time.sleep(luck.uniform(0, 0.03))
+        [worker] = psutil.Process(sweep.pid).children()
+        if kill < 19:  # after the last, the sweep itself must resume them
+            sweep.kill()
+        worker.kill()
+        printed = sweep.communicate()[0]
+    assert "Resuming" in printed and "Finished 3 of 3" in printed
+
     cli("sweep", "sweep.toml", "--out", "alone")
-    for alone in Path("alone").glob("Safety*"):
-        assert same_state(fastc3po.Run(alone), fastc3po.Run(Path("runs", alone.name)))
-    assert len(list(Path("alone").glob("*/evaluation.json"))) == 3
+    for alone in map(fastc3po.Run, Path("alone").glob("Safety*")):
+        killed = fastc3po.Run(Path("runs", alone.path.name))
+        assert same_state(alone, killed) and read_metrics(alone) == read_metrics(killed)
+    for name in ("runs", "alone"):
+        cli("report", name, "--out", f"{name}.html")
+    for part in ("statistics.csv", "figures.pdf"):
+        assert Path(f"runs-{part}").read_bytes() == Path(f"alone-{part}").read_bytes()
+
+
+def test_a_folder_that_holds_another_run_is_not_taken_for_the_sweeps_own(cli):
+    Path("sweep.toml").write_text('task = "PointGoal1"')
+    [trial] = read_grid(Path("sweep.toml"))
+    write_run(Path("runs", f"{trial.label}_{trial.digest}"), risk="neutral", scores=[[0], [0]])
+    assert "holds another run" in cli("sweep", "sweep.toml", "--out", "runs", status=2)
 
 
 def test_a_report_evaluates_when_asked_and_not_twice(cli, without_figures):

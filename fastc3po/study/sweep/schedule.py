@@ -67,7 +67,7 @@ def sweep(
 def _left_to_do(trials: list[Trial], out: Path) -> dict[Path, Trial]:
     # A run keeps its folder when a longer grid would give it another label. One that cannot be
     # opened is still known by its name, so that the attempt names the damage.
-    existing = {}
+    existing: dict[str, Path] = {}
     for path in sorted(out.glob("[!.]*")):
         try:
             run = Run(path)
@@ -82,6 +82,10 @@ def _left_to_do(trials: list[Trial], out: Path) -> dict[Path, Trial]:
         or out / f"{trial.label}_{trial.digest}": trial
         for trial in trials
     }
+    for folder, trial in folders.items():
+        is_known = trial.digest in existing or trial.format_1_digest in existing
+        if not is_known and RunFolder(folder).record.exists():
+            raise InputError(f"{folder} holds another run than its name says. Move it away.")
     if others := sum(record.parent not in folders for record in out.glob("*/run.json")):
         _say(f"{out} also holds {counted(others, 'run')} with other settings, left untouched.")
     return {folder: trial for folder, trial in folders.items() if not _is_done(folder, trial)}
