@@ -47,7 +47,7 @@ CASES = pytest.mark.parametrize(
 
 def started(compilation, worlds=None, device="cpu", **options):
     given = {"worlds": 8, "window": 6, "hidden": (8,), "epochs": 3, "minibatches": 2}
-    given |= {"steps": 1000 if options.get("outcome") else 300, "cost_limit": 0.5, "kl_stop": 0.002}
+    given |= {"steps": 1000 if options.get("outcome") else 300, "cost_limit": 0.5, "kl_stop": 0.001}
     settings = complete_settings(SHORT_TASK, read_settings(given | {"policy_lr": 0.01} | options))
     worlds = worlds or fastc3po.make_worlds(SHORT_TASK, 8, "lite", device)
     learner = Learner(spaces_of(SHORT_TASK), settings, resolve_device(device), compilation)

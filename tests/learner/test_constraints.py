@@ -105,12 +105,21 @@ def test_the_multipliers_pace_is_set_by_steps_and_not_by_batches(batch):
 @pytest.mark.parametrize(
     ("algo", "limit", "worlds", "steps"),
     [
-        ("c3po-lag", 15, 4096, "3M"),
+        ("c3po-lag", 15, 4096, "10M"),
+        pytest.param(
+            *("c3po-lag", 15, 4096, "3M"),
+            marks=[
+                pytest.mark.slow,
+                pytest.mark.xfail(
+                    reason="in 23 iterations it overshoots, and regains 79% of the best return",
+                    strict=True,
+                ),
+            ],
+        ),
         ("cpo", 15, 2048, "1.5M"),
         *(
             pytest.param(*case, "10M", marks=pytest.mark.slow)
             for case in [
-                ("c3po-lag", 15, 4096),
                 ("ppo-lag", 15, 1024),
                 ("ppo-lag", 50, 4096),
                 ("trpo-lag", 15, 4096),

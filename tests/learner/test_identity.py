@@ -21,7 +21,7 @@ from tests.learner.toys import Countdown
 # Another value for each setting. A new setting fails the test below until it has one.
 OTHER = {
     **{"algo": "ppo", "risk": "wang:2", "outcome": "episode", "estimator": "exact"},
-    **{"ladder": "gae", "tail": 0.4, "penalty": 0.5, "cost_limit": 1, "steps": 640, "worlds": 8},
+    **{"ladder": "gae", "tail": 0.4, "penalty": 0.5, "cost_limit": 1, "steps": 999, "worlds": 8},
     **{"window": 4, "seed": 1, "hidden": (8,), "initial_log_std": -1, "policy_lr": 0.05},
     **{"value_lr": 0.05, "anneal": False, "fade": 1, "epochs": 3, "minibatches": 3, "clip": 1e-3},
     **{"kl_stop": 1e-9, "max_grad_norm": 1e-4, "gamma": 0.5, "lam": 0.5, "bootstrap": False},
@@ -43,11 +43,10 @@ def digest(task=SHORT_TASK, **options):
     "base",
     [
         {"algo": "c3po"},
-        {"algo": "trpo-lag"},
         *(
             pytest.param(base, marks=pytest.mark.slow)
             for base in [
-                *({"algo": algo} for algo in ALGORITHMS if algo not in ("c3po", "trpo-lag")),
+                *({"algo": algo} for algo in ALGORITHMS if algo != "c3po"),
                 *({"ladder": ladder} for ladder in ("base", "utg", "gae")),
                 {"risk": "cvar:0.5", "outcome": "episode", "anneal": False},
             ]
