@@ -6,7 +6,8 @@ from typing import Any
 import fastc3po
 
 # Held fixed, so that tuning the defaults does not move the figures of these benchmarks.
-_FIXED: dict[str, Any] = {"lam": 0.95, "fade": 0}
+_FIXED: dict[str, Any] = {"estimator": "paper", "gamma": 0.99, "lam": 0.95, "fade": 0}
+_FIXED |= {"activation": "tanh", "mirror": False, "lidar_power": 1, "ease_in": 0}
 
 
 def finished_run(folder: Path, task: str, **settings: Any) -> fastc3po.Run:

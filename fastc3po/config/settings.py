@@ -24,6 +24,9 @@ ADDED_SETTINGS = {
     "activation": "tanh",
     "cost_risk": "neutral",
     "peak_noise": 0.0,
+    "mirror": False,
+    "lidar_power": 1,
+    "ease_in": 0.0,
 }
 
 read_seed = whole(0, 2**31 - 1)
@@ -89,6 +92,13 @@ class Settings:
         "An outcome is reward - penalty × cost.",
         "0.05; 0 if constrained",
     )
+    ease_in: float = _setting(
+        0.7,
+        real(0, 0.9),
+        "First share of an annealed run. The penalty and the risk profile are off for half of it, "
+        "and then rise to their full size.",
+        "0.7 for c3po and ppo on symmetric tasks, without --init; else 0",
+    )
     cost_limit: float = _setting(
         25.0, real(0, 1e9), "Mean cost per episode that constrained algorithms may spend."
     )
@@ -131,6 +141,18 @@ class Settings:
         "Between layers: tanh, relu, elu or silu.",
         "silu for c3po and ppo on our tasks, else tanh",
     )
+    mirror: bool = _setting(
+        True,
+        switch,
+        "Whether the networks treat left and right alike.",
+        "true on those of our tasks that are symmetric",
+    )
+    lidar_power: int = _setting(
+        4,
+        whole(1, 8),
+        "The networks read obstacles' lidars to this power, so that near ones stand out.",
+        "4; 1 outside",
+    )
     initial_log_std: float = _setting(-0.5, real(-5, 2), "Log of the first action noise.")
     policy_lr: float = _setting(2e-3, real(0, 1, above=True), "The policy's first learning rate.")
     value_lr: float = _setting(
@@ -161,8 +183,15 @@ class Settings:
     max_grad_norm: float = _setting(
         1.0, real(0, 1e9, above=True), "Largest gradient norm of each network."
     )
-    gamma: float = _setting(0.99, real(0, 1), "Discount per step.")
-    lam: float = _setting(0.9, real(0, 1), "Lambda of the advantage estimate.")
+    gamma: float = _setting(
+        0.995, real(0, 1), "Discount per step.", "0.995 for c3po and ppo, else 0.99; 0.98 outside"
+    )
+    lam: float = _setting(
+        0.95,
+        real(0, 1),
+        "Lambda of the advantage estimate.",
+        "0.95 for c3po and ppo on our tasks, else 0.9",
+    )
     bootstrap: bool = _setting(True, switch, "Whether value continues past a time limit.", "true")
     scale_values: bool = _setting(
         False, switch, "Whether value networks adapt to the size of returns.", "false; true outside"

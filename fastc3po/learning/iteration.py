@@ -14,6 +14,7 @@ from fastc3po.learning.algorithms import find_algorithm
 from fastc3po.learning.capture import Captured
 from fastc3po.learning.context import Figures, Metrics
 from fastc3po.learning.cost_tail import CostTail, Spending
+from fastc3po.learning.easing import Easing
 from fastc3po.learning.episodes import EpisodeTracker
 from fastc3po.learning.finite import count_non_finite
 from fastc3po.learning.learner import Learner
@@ -147,7 +148,8 @@ class Iteration:
             figures["cost_tail_estimate"] = spending.level
         payments = None
         if self._shaping and progress:
-            payments = self._shaping.payments(window, progress, length)
+            penalty = Easing(self.settings, remaining, rows.size).penalty
+            payments = self._shaping.payments(window, progress, length, penalty)
         learnt, later = self.learner.update(window, rows, spending, length, remaining, payments)
         return figures | learnt, faults | later
 

@@ -10,13 +10,15 @@ from fastc3po.learning.batch import Batch, Costs
 from fastc3po.learning.compilation import EAGER, Compilation
 from fastc3po.learning.context import Context, Figures
 from fastc3po.learning.cost_tail import Spending
-from fastc3po.learning.critic import Critic
+from fastc3po.learning.critic import Critic, Stakes
+from fastc3po.learning.easing import Easing
 from fastc3po.learning.fade import fade_noise
 from fastc3po.learning.finite import count_non_finite
 from fastc3po.learning.ranking import Ranker, Ranking
 from fastc3po.learning.rollout import Window
 from fastc3po.learning.rows import Rows
 from fastc3po.learning.shaping import Payments
+from fastc3po.models.mirror import UNCHANGED, mirror_gradients, mirror_weights
 from fastc3po.models.networks import ValueNetwork, seeded
 from fastc3po.models.policy import Policy
 from fastc3po.state import State, copy_state, nest, section
@@ -62,6 +64,11 @@ class Learner:
         self._networks: dict[str, nn.Module] = {
             name: each.network for name, each in self._critics.items()
         }
+        if settings.mirror and spaces.symmetry:
+            mirror_gradients(self.policy.actor, *spaces.symmetry)
+            for network in self._networks.values():
+                mirror_weights(network, spaces.symmetry.observation, UNCHANGED)
+                mirror_gradients(network, spaces.symmetry.observation, UNCHANGED)
         self._networks["policy"] = self.policy
 
     def act(self, obs: Tensor, group: ProcessGroup) -> tuple[Tensor, Tensor]:
@@ -89,15 +96,19 @@ class Learner:
         seen = window._replace(obs=normaliser(window.obs), final_obs=normaliser(window.final_obs))
         figures: Figures = {}
 
-        ranked = gains = window.reward - settings.penalty * window.cost
+        easing = Easing(settings, remaining, rows.size)
+        ranked = gains = window.reward - easing.penalty * window.cost
         by_window = settings.outcome == "window"
         share = settings.window / episode_steps if by_window else torch.ones_like(episode_steps)
         if settings.ladder == "base":  # equation 10. Centring again would move its baseline.
-            advantages = ranker.above_baseline(gains.sum(0), share).expand_as(gains)
+            sums = gains.sum(0)
+            advantages = easing.blend(sums - sums.mean(), ranker.above_baseline(sums, share))
+            advantages = advantages.expand_as(gains)
         else:
             utilities, stakes = payments or (ranker.step_utilities(gains, share), None)
+            stakes = stakes and Stakes(*(easing.blend(1, each) for each in stakes))
             advantages, figures["value_loss"] = self._critics["critic"].advantages(
-                utilities, seen, rows, remaining, stakes
+                easing.blend(gains, utilities), seen, rows, remaining, stakes
             )
         spread = rows.spread(advantages)
         advantages, costs = advantages / spread, None
@@ -115,7 +126,7 @@ class Learner:
         ranking = ranker.rank(ranked, share) if payments is None else Ranking.even(ranked)
 
         # Weights are never negative, so weighting A is weighting the clipped objective.
-        weighted = rows.share(advantages * ranking.weights)
+        weighted = rows.share(advantages * easing.blend(1, ranking.weights))
         obs, actions = seen.obs.flatten(0, 1), window.actions.flatten(0, 1)
         batch = Batch(self.policy.actor, self._forward, rows, obs, actions, weighted, costs)
         figures |= self._policy_step.step(batch, remaining)

@@ -46,11 +46,13 @@ class Shaping:
     def state(self) -> State:
         return {"outcomes": self._recent.sums, "count": self._recent.count}
 
-    def payments(self, window: Window, progress: Progress, episode_steps: Tensor) -> Payments:
+    def payments(
+        self, window: Window, progress: Progress, episode_steps: Tensor, penalty: Tensor | float
+    ) -> Payments:
         """Until an episode has ended, they are the steps' own gains."""
         settings = self._settings
-        gains = window.reward - settings.penalty * window.cost
-        so_far = progress.reward - settings.penalty * progress.cost
+        gains = window.reward - penalty * window.cost
+        so_far = progress.reward - penalty * progress.cost
         self._recent.remember(so_far, progress.ends_whole)
         wanted = _REMEMBERED_SHARE * settings.steps / episode_steps
         outcomes, count = self._recent.latest(wanted.clamp(min=self._least))

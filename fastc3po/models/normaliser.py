@@ -1,6 +1,7 @@
 """Running standardisation of observations."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -10,21 +11,37 @@ from fastc3po.distributed import ALONE, ProcessGroup
 
 LIMIT = 5.0  # a normalised observation lies in [-LIMIT, LIMIT]
 _STRAY_SHARE, _STRAY_WIDTHS = 0.01, 10
+# Raised lidars are mostly near 0. At a spread of 1 their spikes would drown the other channels.
+_RAISED_SCALE = 3.0
 
 
 class Normaliser(nn.Module):
-    """Maps [..., D] to clamp((obs - shift) × scale). It changes only in `absorb`."""
+    """Maps [..., D] to clamp((obs - shift) × scale). It changes only in `absorb`.
 
+    The `raised` channels are first raised to `power`, and have a fixed scale.
+    """
+
+    raised: Tensor  # [D] bool
     count: Tensor  # []
     mean: Tensor  # [D] float64
     variance: Tensor  # [D] float64
     shift: Tensor  # [D] float32
     scale: Tensor  # [D] float32
 
-    def __init__(self, size: int, quiet_std: float, wary: bool = False) -> None:
+    def __init__(
+        self,
+        size: int,
+        quiet_std: float,
+        wary: bool = False,
+        raised: Sequence[int] = (),
+        power: int = 1,
+    ) -> None:
         """A `wary` one expects stray values, which our own tasks never give."""
         super().__init__()
-        self._quiet_variance, self._wary = quiet_std**2, wary
+        self._quiet_variance, self._wary, self.power = quiet_std**2, wary, power
+        # Stored, so that a run on an outside environment takes its parent's.
+        mask = torch.tensor([channel in raised for channel in range(size)])
+        self.register_buffer("raised", mask, persistent=power > 1)
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("variance", torch.zeros(size, dtype=torch.float64))
@@ -32,11 +49,12 @@ class Normaliser(nn.Module):
         self.register_buffer("scale", torch.ones(size))
 
     def forward(self, obs: Tensor) -> Tensor:
-        return (obs - self.shift).mul_(self.scale).clamp_(-LIMIT, LIMIT)
+        return (self._powered(obs) - self.shift).mul_(self.scale).clamp_(-LIMIT, LIMIT)
 
     def absorb(self, obs: Tensor, live: Tensor | None = None, group: ProcessGroup = ALONE) -> None:
         """Add every process's `obs` [B, D] to the statistics, where `live` [B] is 1."""
         live = (torch.ones_like(obs[:, 0]) if live is None else live).double()
+        obs = self._powered(obs)
         obs = self._without_strays(obs) if self._wary else obs
         blocks = list(zip(cached_blocks(live), cached_blocks(obs), strict=True))
         count, zero = group.add(live.sum()), torch.zeros_like(self.mean)
@@ -52,6 +70,17 @@ class Normaliser(nn.Module):
         # This is 1 / std for a lively channel, but falls to 0 for a constant one. 1 / std would
         # magnify its rounding noise, and any small offset that it has in another simulator.
         self.scale.copy_(self.variance.sqrt() / (self.variance + self._quiet_variance))
+        if self.power > 1:
+            self.scale.masked_fill_(self.raised, _RAISED_SCALE)
+
+    def _powered(self, obs: Tensor) -> Tensor:
+        if self.power == 1:
+            return obs
+        factor = obs.where(self.raised, 1)
+        result = obs * factor
+        for _ in range(self.power - 2):  # Torch's own power is many times slower.
+            result.mul_(factor)
+        return result
 
     def _without_strays(self, obs: Tensor) -> Tensor:
         """[B, D], pulled in near the bulk. One huge value would flatten a channel for good."""

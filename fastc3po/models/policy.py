@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from fastc3po.config.settings import OUTSIDE_ENGINE, Settings
 from fastc3po.errors import InputError
 from fastc3po.models.distributions import Distribution
+from fastc3po.models.mirror import mirror_weights
 from fastc3po.models.networks import Actor, CategoricalActor, GaussianActor, seeded
 from fastc3po.models.normaliser import Normaliser
 from fastc3po.worlds.observations import flat_rows
@@ -34,7 +35,11 @@ class Policy(nn.Module):
         # The units of an outside environment are unknown, so only rounding noise counts as quiet.
         outside = settings.engine == OUTSIDE_ENGINE
         self.normaliser = Normaliser(
-            spaces.observation_size, 1e-4 if outside else 0.02, wary=outside
+            spaces.observation_size,
+            1e-4 if outside else 0.02,
+            wary=outside,
+            raised=spaces.obstacle_channels,
+            power=settings.lidar_power,
         )
 
         low, high = torch.tensor([spaces.low, spaces.high])
@@ -55,6 +60,8 @@ class Policy(nn.Module):
                     sizes, settings.activation, settings.initial_log_std, settings.clipped_actions
                 )
             )
+        if settings.mirror and spaces.symmetry:
+            mirror_weights(self.actor, *spaces.symmetry)
 
     @torch.no_grad()
     def forward(self, obs: Any) -> Any:

@@ -14,6 +14,7 @@ from fastc3po.learning.shaping import LEAST_EPISODES, is_shaped
 from fastc3po.risk.custom import Unstored
 from fastc3po.worlds.gym_task import GymTask
 from fastc3po.worlds.tasks import AnyTask
+from fastc3po_envs.symmetry import symmetry_of
 
 # Thousands of whole episodes would make a run a handful of updates.
 _EPISODE_WORLDS = 32
@@ -28,13 +29,19 @@ _OUTSIDE = {
     "policy_lr": 1e-3,
     "value_lr": 1e-3,
     "activation": "tanh",
+    "lidar_power": 1,
     "fade": 0.0,
     "peak_noise": 0.0,
     "epochs": 10,
     "minibatches": 8,
     "gamma": 0.98,
+    "lam": 0.9,
     "scale_values": True,
 }
+
+# A limit binds sampled actions, and a trust region bounds every change of the noise. So these
+# algorithms learn their noise, and do without what was tuned beside a set one.
+_BOUNDED = {"peak_noise": 0.0, "activation": "tanh", "ease_in": 0.0, "gamma": 0.99, "lam": 0.9}
 
 _PAPER = {
     "outcome": "episode",
@@ -42,10 +49,13 @@ _PAPER = {
     "worlds": 30,
     "hidden": (256, 256),
     "activation": "tanh",
+    "mirror": False,
+    "lidar_power": 1,
     "peak_noise": 0.0,
     "policy_lr": 3e-4,
     "value_lr": 1e-3,
     "anneal": False,
+    "ease_in": 0.0,
     "epochs": 80,
     "minibatches": 1,
     "kl_stop": 0.012,
@@ -76,6 +86,9 @@ def complete_settings(
     )
     algorithm = find_algorithm(chosen.get("algo", Settings.algo))
     values: dict[str, Any] = {"risk": algorithm.risk}
+    if not _is_symmetric(task):
+        # Such a task may also offer one choice of route, which a policy would settle while eased.
+        values |= {"mirror": False, "ease_in": 0.0}
     if algorithm.constrained:
         values["penalty"] = 0.0
     if chosen.get("outcome") == "episode":
@@ -104,12 +117,17 @@ def complete_settings(
 def _dependent(algorithm: Algorithm, settings: Settings) -> dict[str, Any]:
     """The defaults that follow from other settings."""
     values: dict[str, Any] = {"estimator": "paper"} if settings.ladder == "base" else {}
-    # A limit binds sampled actions, and a trust region bounds every change of the noise.
     if algorithm.constrained or not issubclass(algorithm.policy_step, GradientStep):
-        values |= {"activation": "tanh", "peak_noise": 0.0}
+        values |= _BOUNDED
     elif not _can_set_noise(settings):
         values["peak_noise"] = 0.0
+    if settings.init:  # It would unlearn its parent's care.
+        values["ease_in"] = 0.0
     return values
+
+
+def _is_symmetric(task: AnyTask) -> bool:
+    return not isinstance(task, GymTask) and symmetry_of(task) is not None
 
 
 def _can_set_noise(settings: Settings) -> bool:
@@ -167,6 +185,13 @@ def require_consistent(task: AnyTask, settings: Settings) -> None:
         raise InputError(
             f"{task.name} is an outside environment, which trains eagerly. Leave out --compile on."
         )
+    if settings.mirror and not _is_symmetric(task):
+        raise InputError(
+            f"Left and right may differ in {task.name}, as in Circle, an outside environment, and "
+            "any task with a layout or functions of its own. Pass --mirror false."
+        )
+    if isinstance(task, GymTask) and settings.lidar_power > 1 and not settings.init:
+        raise InputError(f"{task.name} has no lidars that fastc3po knows. Pass --lidar-power 1.")
     if settings.peak_noise and not _can_set_noise(settings):
         raise InputError("--peak-noise needs a --fade between 0 and 1, and no --entropy.")
     find_algorithm(settings.algo).check(settings)

@@ -32,8 +32,10 @@ def to_onnx(policy: Policy) -> bytes:
         nodes.append(helper.make_node(operator, [source, *names], [result], **attributes))
         return result
 
-    value = apply("Sub", "obs", policy.normaliser.shift)
-    value = apply("Mul", value, policy.normaliser.scale)
+    value, normaliser = "obs", policy.normaliser
+    if normaliser.power > 1:
+        value = apply("Pow", value, torch.where(normaliser.raised, float(normaliser.power), 1.0))
+    value = apply("Mul", apply("Sub", value, normaliser.shift), normaliser.scale)
     value = apply("Clip", value, -LIMIT, LIMIT)
     for layer in policy.actor.layers:
         if isinstance(layer, nn.Linear):

@@ -36,7 +36,9 @@ def unused_settings(
         f"under the profile {settings.risk}": ["tail"] * (not _has_steep_end(settings))
         + ["estimator"] * isinstance(settings.risk, Neutral),
         "where whole episodes are ranked": ["window"] * (settings.outcome == "episode"),
-        "with --anneal false": ["fade", "peak_noise"] * (not settings.anneal),
+        "with --anneal false": ["fade", "peak_noise", "ease_in"] * (not settings.anneal),
+        "with no penalty and a neutral profile": ["ease_in"]
+        * (not settings.penalty and isinstance(settings.risk, Neutral)),
         "without --eval-every": ["eval_episodes"] * (not settings.eval_every),
         "on discrete actions": CONTINUOUS_ONLY * discrete,
     }

@@ -21,7 +21,7 @@ from fastc3po.worlds.tasks import AnyTask, TaskArgument, import_task, spaces_of
 
 _OBJECTIVE = ("algo", "risk", "outcome", "estimator", "tail")
 _PRICE_OF_COST = ("penalty", "cost_limit", "cost_risk")
-_NETWORKS = ("hidden", "activation")
+_NETWORKS = ("hidden", "activation", "lidar_power")
 
 
 class Request(NamedTuple):
@@ -59,8 +59,11 @@ class Parent:
         if any(getattr(theirs, name) != getattr(settings, name) for name in _NETWORKS):
             raise InputError(
                 f"{self.run.path} has other layers than this run. Pass --hidden "
-                f"{','.join(map(str, theirs.hidden))} --activation {theirs.activation}."
+                f"{','.join(map(str, theirs.hidden))} --activation {theirs.activation} "
+                f"--lidar-power {theirs.lidar_power}."
             )
+        if settings.mirror and not theirs.mirror:
+            raise InputError(f"{self.run.path} is not mirrored. Pass --mirror false.")
 
 
 def read_request(
@@ -85,6 +88,8 @@ def resolve(
     inherited = {}
     if parent:
         inherited = parent.objective(given.get("algo"))
+        if not parent.run._settings.mirror:
+            inherited["mirror"] = False
         given = {name: getattr(parent.run._settings, name) for name in _NETWORKS} | given
     settings = complete_settings(task, given, processes, inherited)
     origins = task_code(task) | method_code(settings) | (parent.facts if parent else {})

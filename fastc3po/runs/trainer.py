@@ -28,6 +28,7 @@ from fastc3po.runs.identity import Identity
 from fastc3po.runs.metrics_log import MetricsLog, tensorboard_writer
 from fastc3po.runs.policies import Keeper
 from fastc3po.runs.progress import Progress
+from fastc3po.runs.relevance import unused_settings
 from fastc3po.runs.signals import StopRequest
 from fastc3po.runs.status import StatusLine
 from fastc3po.state import State, section
@@ -214,6 +215,11 @@ class Trainer:
             f"Device {found['device']}{processes}, engine {settings.engine}, "
             f"kernels {found['kernels']}, folder {self._folder.path}\nPath: {found['path']}"
         )
+        if settings.ease_in and "ease_in" not in unused_settings(settings):
+            self._display.say(
+                f"The penalty and the risk profile ease in from {settings.ease_in / 2:.0%} to "
+                f"{settings.ease_in:.0%} of the run."
+            )
         if isinstance(self._task, fastc3po_envs.Task):
             self._display.say(
                 "Compiling what is not yet in the cache; later runs reuse the result."

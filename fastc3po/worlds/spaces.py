@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from fastc3po_envs.symmetry import Symmetry
+
 # A limit beyond this stands for no limit.
 UNBOUNDED = 1e30
 
@@ -18,6 +20,9 @@ class Spaces:
     first_choice: int = 0
     # An outside environment's observation space, as `observations.structure_of` gives it.
     structure: list[Any] | None = field(default=None, compare=False)
+    # Only our own tasks tell these: the channels of obstacles' lidars, and the mirror image.
+    obstacle_channels: tuple[int, ...] = field(default=(), compare=False)
+    symmetry: Symmetry | None = field(default=None, compare=False)
 
     @property
     def action_size(self) -> int:

@@ -11,6 +11,8 @@ from fastc3po.imports import import_module, names_code
 from fastc3po.worlds.gym_task import GymTask, registered_id
 from fastc3po.worlds.spaces import Spaces
 from fastc3po_envs import Task, TaskError, load_task
+from fastc3po_envs.symmetry import symmetry_of
+from fastc3po_envs.task import LIDAR_BINS, OBJECT_KINDS
 
 AnyTask = Task | GymTask
 # A name, a task file, a `Task`, or a function that makes a Gymnasium environment.
@@ -52,7 +54,15 @@ def find_task(given: TaskArgument) -> AnyTask:
 def spaces_of(task: AnyTask) -> Spaces:
     if isinstance(task, GymTask):
         return task.spaces
-    return Spaces(task.observation_size, (-1.0,) * task.action_size, (1.0,) * task.action_size)
+    kinds = [kind for kind in task.observed for _ in range(LIDAR_BINS)]
+    channels = enumerate(kinds, start=task.sensor_size)
+    return Spaces(
+        task.observation_size,
+        (-1.0,) * task.action_size,
+        (1.0,) * task.action_size,
+        obstacle_channels=tuple(index for index, kind in channels if kind in OBJECT_KINDS),
+        symmetry=symmetry_of(task),
+    )
 
 
 def require_same_senses(trained: AnyTask, spaces: Spaces, task: AnyTask) -> None:

@@ -22,7 +22,9 @@ def play_alone(policy, world, seed):
 
 
 def test_json_and_csv_hold_the_figures_of_episodes_played_one_by_one(train, cli):
-    train(algo="c3po-lag", penalty=0.1, cost_limit=10, policy_lr=0.02, risk="cvar:0.25")
+    train(
+        algo="c3po-lag", penalty=0.1, cost_limit=10, policy_lr=0.02, risk="cvar:0.25", mirror=False
+    )
     status, out, _ = cli("eval run --episodes 40 --seed 3 --device cpu --json --episodes-out e.csv")
     summary, policy = json.loads(out), fastc3po.load("run")
     returns, costs = np.transpose([play_alone(policy, world, 3) for world in range(40)])

@@ -16,7 +16,7 @@ from fastc3po.runs.request import Parent, resolve
 from fastc3po.worlds.tasks import find_task
 from fastc3po_envs import Objects, Task
 from tests.learner.runs import SHORT_TASK, SMALL, contents, read_state
-from tests.learner.toys import Countdown
+from tests.learner.toys import Countdown, Homing
 
 # Another value for each setting. A new setting fails the test below until it has one.
 OTHER = {
@@ -29,7 +29,7 @@ OTHER = {
     **{"limit_rule": "paper", "initial_multiplier": 9, "multiplier_lr": 1, "multiplier_gain": 0},
     **{"device": "auto", "compile": "off", "eval_every": 256, "eval_episodes": 3},
     **{"tensorboard": True, "label": "mine", "keep": "all", "entropy": 0.5, "activation": "relu"},
-    **{"cost_risk": "cvar:0.3", "peak_noise": 3},
+    **{"cost_risk": "cvar:0.3", "peak_noise": 3, "mirror": False, "lidar_power": 1, "ease_in": 0.1},
 }
 ELSEWHERE = {"preset", "engine", "init"}  # a preset acts through the others
 
@@ -64,6 +64,7 @@ def test_the_identity_changes_exactly_where_training_does(base, toy_simulator, m
         "fastc3po.learning.learner.Learner.adopt",
         lambda self, _: self.policy.actor.log_std.data.add_(1),
     )
+    monkeypatch.setattr(Homing, "_observe", lambda self: self.position.repeat(1, 30))  # lidars too
 
     def outcome(name, **changes):
         options = SMALL | base | changes | {"out": name}

@@ -15,7 +15,9 @@ from tests.learner.updates import new_learner
 
 
 def test_the_best_policy_is_that_of_the_best_evaluation(train):
-    options = {"policy_lr": 1, "anneal": False, "activation": "tanh"}  # so the last is not the best
+    # So wild that the last is not the best.
+    options = {"policy_lr": 1, "anneal": False, "activation": "tanh", "mirror": False}
+    options |= {"gamma": 0.99, "lam": 0.9}
     run = train(keep="best", eval_episodes=16, **options)
     best = max(rows := read_metrics(run), key=lambda row: row["eval_objective"])
     summary = run.evaluate(16, checkpoint="best", progress=False).summary

@@ -28,9 +28,9 @@ def test_an_episodes_payments_sum_to_psi_and_its_last_stake_follows_the_slope():
     window = window._replace(terminated=(torch.arange(6) == 5)[:, None].expand(6, count))
     tracker = EpisodeTracker(count, 9, False, CPU)
     tracker.restart(staggered=False)
-    shaping = Shaping(Settings(risk=Wang(eta), penalty=2, tail=0), CPU)
+    shaping = Shaping(Settings(risk=Wang(eta), tail=0), CPU)
     # They end before the 9 steps that are expected.
-    amounts, stakes = shaping.payments(window, tracker.progress(window), torch.tensor(9.0))
+    amounts, stakes = shaping.payments(window, tracker.progress(window), torch.tensor(9.0), 2)
     paid = amounts.sum(0).numpy()
 
     # For normal outcomes, w′(F(r)) = exp(-η r - η² / 2).
@@ -48,7 +48,7 @@ def test_a_steep_profile_remembers_enough_episodes_to_find_its_tail():
     tracker = EpisodeTracker(2048, 1, False, CPU)
     tracker.restart(staggered=False)
     shaping = Shaping(Settings(risk=CVaR(0.001), steps=1), CPU)
-    [paid], _ = shaping.payments(window, tracker.progress(window), torch.tensor(1.0))
+    [paid], _ = shaping.payments(window, tracker.progress(window), torch.tensor(1.0), 0.05)
     assert 0 < (paid < paid.max()).double().mean() < 0.002
 
 
@@ -57,10 +57,11 @@ def test_a_run_too_short_for_its_profile_is_refused():
         fastc3po.train("PointGoal1", risk="cvar:0.001", steps="200k")
 
 
-STILL_OUTSIDE = {"engine", "activation", "fade", "peak_noise"}
+STILL_OUTSIDE = {"engine", "activation", "fade", "peak_noise", "lidar_power"}
 IN_WINDOWS = {name: getattr(Settings, name) for name in _OUTSIDE.keys() - STILL_OUTSIDE}
 IN_WINDOWS |= {"steps": 200_000, "worlds": 128}
 SLOW = pytest.mark.slow
+SETTLED = pytest.mark.xfail(reason="it has settled on the neutral route by then", strict=True)
 BLIND = pytest.mark.xfail(reason="a window's weight does not see later risk", strict=True)
 
 
@@ -74,6 +75,7 @@ BLIND = pytest.mark.xfail(reason="a window's weight does not see later risk", st
             pytest.param(eta, IN_WINDOWS | {"estimator": "paper"}, marks=[SLOW, BLIND])
             for eta in (0.75, -0.75)
         ),
+        pytest.param(0.75, IN_WINDOWS | {"ease_in": 0.7}, id="eased", marks=[SLOW, SETTLED]),
     ],
 )
 def test_a_profile_takes_its_own_best_route(eta, options):

@@ -90,9 +90,9 @@ def gae(gains, values, next_values, gamma, lam):
     return np.array([decay[: len(gains) - t] @ errors[t:] for t in range(len(gains))])
 
 
-def critic_gae(learner, name, gains, window, lam=0.9):
+def critic_gae(learner, name, gains, window, lam=None):
     values = (values_of(learner, name, obs) for obs in (window.obs, window.final_obs))
-    return gae(gains, *values, 0.99, lam)
+    return gae(gains, *values, learner.settings.gamma, lam or learner.settings.lam)
 
 
 def standardised(values):

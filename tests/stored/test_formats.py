@@ -16,7 +16,7 @@ from tests.envs.worlds import worlds_of
 from tests.learner.runs import read_metrics, read_state
 
 # Their defaults have changed, and this file, which no run wrote, gives none of them.
-LIMITS = ("limit_rule", "multiplier_lr")
+CHANGED = ("limit_rule", "multiplier_lr", "mirror", "lidar_power")
 
 
 @pytest.fixture(autouse=True)
@@ -86,7 +86,7 @@ def test_a_config_trains_the_run_that_it_did():
     assert main(["train", "CarButton1", "--config", "config.toml", "--out", "again"]) == 0
     again, stored = (tomllib.loads(Path(x, "config.toml").read_text()) for x in ("again", "lite"))
     stored["estimator"] = "shaped"  # today's default, which a neutral run does not use
-    assert again == stored | ADDED_SETTINGS | {key: again[key] for key in LIMITS}
+    assert again == stored | ADDED_SETTINGS | {key: again[key] for key in CHANGED}
 
 
 def test_a_runs_own_config_repeats_it_under_the_rule_that_it_had():

@@ -29,12 +29,12 @@ def test_the_full_sweeps_cover_table_1_and_every_baseline():
     assert len({(each["task"]["name"], each["algo"]) for each in configs}) == 6 * len(ALGORITHMS)
 
 
-def test_the_measured_sweeps_differ_and_their_table_1_is_part_of_the_full_one():
+def test_the_sweeps_for_a_cpu_differ_and_have_three_seeds_of_table_1():
     digests = [trial.digest for trial in trials_of("*.toml")]
     assert len(set(digests)) == len(digests)
-    table = {trial.digest for trial in trials_of("full/table1*.toml")}
-    for name in ("defaults", "same-noise", "daring"):
-        assert {trial.digest for trial in trials_of(f"{name}.toml")} < table
+    table = sorted(trial.digest for trial in trials_of("table1/*.toml"))
+    assert len(table) == len(set(table)) == 11 * 3 * 3
+    assert set(table) < {trial.digest for trial in trials_of("full/table1*.toml")}
 
 
 @pytest.fixture
