@@ -73,6 +73,19 @@ def test_the_report_compares_across_tasks_and_a_broken_limit_comes_last(cli, wit
     assert "left out here: 1 variant" in Path("report.html").read_text()
 
 
+def test_defaults_that_depend_on_the_task_do_not_part_a_variant_across_tasks(cli, without_figures):
+    def variants():
+        cli("report", ".")
+        return [row["variant"] for row in read_table("across") if row["return_iqm"]]
+
+    plain, scores = {"mirror": False, "ease_in": 0}, random_scores(0)
+    write_run(Path("goal"), scores=scores)
+    write_run(Path("circle"), "PointCircle1", scores=scores, **plain)
+    assert len(variants()) == 1
+    write_run(Path("plain-goal"), scores=scores, **plain)
+    assert len(variants()) == 1 and "left out here: 1 variant" in Path("report.html").read_text()
+
+
 def test_labels_name_variants_and_never_pool_them(cli, without_figures):
     cases = [{"label": "a"}, {"label": "b"}, {"label": "b", "entropy": 0.1}, {"activation": "elu"}]
     for index, own in enumerate(cases):

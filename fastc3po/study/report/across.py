@@ -3,14 +3,16 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import permutations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastc3po.study.aggregates import interquartile_mean, probability_of_improvement
+from fastc3po.runs.identity import digest_of
 from fastc3po.study.report.comparison import Comparison, Variant, labels
 from fastc3po.study.statistics import Estimate, Floats
 
+_BY_TASK = ("mirror", "ease_in")
 _MOST_PAIRED = 12
 
 
@@ -30,16 +32,16 @@ class Across(NamedTuple):
 def across_tasks(comparisons: Sequence[Comparison]) -> Across | None:
     """None unless some variant was evaluated on each of two tasks or more."""
     evaluated = [each for each in comparisons if any(variant.scores for variant in each.variants)]
-    groups = defaultdict(list)
+    groups, ignored = defaultdict(list), _left_to_the_task(evaluated)
     for comparison in evaluated:
         for variant in comparison.variants:
             if variant.scores:
-                groups[repr(sorted(variant.records[0].choices.items()))].append(variant)
+                groups[digest_of(_choices(variant, ignored))].append(variant)
     whole = [group for group in groups.values() if len(group) == len(evaluated)]
     if len(evaluated) < 2 or not whole:
         return None
 
-    names = labels([group[0].records[0].choices for group in whole])
+    names = labels([_choices(group[0], ignored) for group in whole])
     means = {name: _seed_means(group) for name, group in zip(names, whole, strict=True)}
     scales = np.abs([[x.mean() for x in each["outcome"]] for each in means.values()]).max(axis=0)
     variants = []
@@ -60,6 +62,19 @@ def across_tasks(comparisons: Sequence[Comparison]) -> Across | None:
     }
     tasks = [each.task for each in evaluated]
     return Across(tasks, variants, improvements, len(groups) - len(whole))
+
+
+def _left_to_the_task(comparisons: Sequence[Comparison]) -> Sequence[str]:
+    """Settings whose default depends on the task, unless they part the variants of some task."""
+    for comparison in comparisons:
+        kinds = {digest_of(_choices(variant, _BY_TASK)) for variant in comparison.variants}
+        if len(kinds) < len(comparison.variants):
+            return ()
+    return _BY_TASK
+
+
+def _choices(variant: Variant, ignored: Sequence[str]) -> dict[str, Any]:
+    return {name: x for name, x in variant.records[0].choices.items() if name not in ignored}
 
 
 def _seed_means(group: Sequence[Variant]) -> dict[str, list[Floats]]:
