@@ -93,11 +93,11 @@ class Settings:
         "0.05; 0 if constrained",
     )
     ease_in: float = _setting(
-        0.7,
+        0.0,
         real(0, 0.9),
         "First share of an annealed run. The penalty and the risk profile are off for half of it, "
         "and then rise to their full size.",
-        "0.7 for c3po and ppo on symmetric tasks, without --init; else 0",
+        "0.7 for c3po and ppo on Push, without --init; else 0",
     )
     cost_limit: float = _setting(
         25.0, real(0, 1e9), "Mean cost per episode that constrained algorithms may spend."

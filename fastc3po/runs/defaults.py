@@ -14,10 +14,12 @@ from fastc3po.learning.shaping import LEAST_EPISODES, is_shaped
 from fastc3po.risk.custom import Unstored
 from fastc3po.worlds.gym_task import GymTask
 from fastc3po.worlds.tasks import AnyTask
+from fastc3po_envs import Task
 from fastc3po_envs.symmetry import symmetry_of
 
 # Thousands of whole episodes would make a run a handful of updates.
 _EPISODE_WORLDS = 32
+_PUSH_EASE_IN = 0.7
 _EVALUATIONS = 20  # among which the best policy is chosen
 
 _OUTSIDE = {
@@ -41,7 +43,7 @@ _OUTSIDE = {
 
 # A limit binds sampled actions, and a trust region bounds every change of the noise. So these
 # algorithms learn their noise, and do without what was tuned beside a set one.
-_BOUNDED = {"peak_noise": 0.0, "activation": "tanh", "ease_in": 0.0, "gamma": 0.99, "lam": 0.9}
+_BOUNDED = {"peak_noise": 0.0, "activation": "tanh", "gamma": 0.99, "lam": 0.9}
 
 _PAPER = {
     "outcome": "episode",
@@ -85,10 +87,7 @@ def complete_settings(
         (inherited or {}) | (_PAPER if given.get("preset") == "paper" else {}) | given
     )
     algorithm = find_algorithm(chosen.get("algo", Settings.algo))
-    values: dict[str, Any] = {"risk": algorithm.risk}
-    if not _is_symmetric(task):
-        # Such a task may also offer one choice of route, which a policy would settle while eased.
-        values |= {"mirror": False, "ease_in": 0.0}
+    values: dict[str, Any] = {"risk": algorithm.risk, "mirror": _is_symmetric(task)}
     if algorithm.constrained:
         values["penalty"] = 0.0
     if chosen.get("outcome") == "episode":
@@ -98,7 +97,7 @@ def complete_settings(
     values |= {name: value for name, value in chosen.items() if name in READERS}
     for name, setting in algorithm.own_settings.items():
         values[name] = setting.read(chosen.get(name, setting.default))
-    settings = Settings.of(_dependent(algorithm, Settings.of(values)) | values)
+    settings = Settings.of(_dependent(task, algorithm, Settings.of(values)) | values)
     require_consistent(task, settings)
     if settings.keep == "best" and not settings.eval_every:
         settings = dataclasses.replace(settings, eval_every=-(-settings.steps // _EVALUATIONS))
@@ -114,15 +113,17 @@ def complete_settings(
     return settings
 
 
-def _dependent(algorithm: Algorithm, settings: Settings) -> dict[str, Any]:
-    """The defaults that follow from other settings."""
+def _dependent(task: AnyTask, algorithm: Algorithm, settings: Settings) -> dict[str, Any]:
+    """The defaults that follow from the task and from other settings."""
     values: dict[str, Any] = {"estimator": "paper"} if settings.ladder == "base" else {}
     if algorithm.constrained or not issubclass(algorithm.policy_step, GradientStep):
-        values |= _BOUNDED
-    elif not _can_set_noise(settings):
+        return values | _BOUNDED
+    if not _can_set_noise(settings):
         values["peak_noise"] = 0.0
-    if settings.init:  # It would unlearn its parent's care.
-        values["ease_in"] = 0.0
+    # A policy keeps the habits that it learnt while eased, so only Push is worth it. A fixed layout
+    # may offer one choice of route, and a parent's care would be unlearnt.
+    if isinstance(task, Task) and task.goal == "push" and _is_symmetric(task) and not settings.init:
+        values["ease_in"] = _PUSH_EASE_IN
     return values
 
 

@@ -37,12 +37,14 @@ def test_an_early_update_is_a_neutral_one_without_a_penalty(ladder, monkeypatch)
 
 
 def test_even_a_run_of_one_update_ends_on_the_whole_objective(train):
-    assert same_state(train(steps=128, penalty=1), train(steps=128, penalty=1, ease_in=0, out="b"))
-    assert not same_state(train(penalty=1, out="c"), train(penalty=1, ease_in=0, out="d"))
+    assert same_state(train(steps=128), train(steps=128, ease_in=0.7, out="b"))
+    assert not same_state(train(out="c"), train(ease_in=0.7, out="d"))
 
 
-def test_fine_tuning_limits_and_fixed_routes_have_their_objective_from_the_start():
-    fixed = dataclasses.replace(SHORT_TASK, layout={"hazards": [[1, 0]]})
-    cases = [(SHORT_TASK, {"init": "parent"}), (SHORT_TASK, {"algo": "c3po-lag"}), (fixed, {})]
-    assert [complete_settings(*case).ease_in for case in cases] == [0, 0, 0]
-    assert complete_settings(SHORT_TASK, {}).ease_in > 0
+def test_only_a_new_unconstrained_run_on_push_is_eased_by_default():
+    push = dataclasses.replace(SHORT_TASK, goal="push")
+    fixed = dataclasses.replace(push, layout={"hazards": [[1, 0]]})
+    cases = [(SHORT_TASK, {}), (fixed, {}), (push, {"init": "a"}), (push, {"algo": "c3po-lag"})]
+    cases.append((push, {"preset": "paper"}))
+    assert not any(complete_settings(*case).ease_in for case in cases)
+    assert complete_settings(push, {}).ease_in == 0.7

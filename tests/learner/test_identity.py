@@ -29,7 +29,7 @@ OTHER = {
     **{"limit_rule": "paper", "initial_multiplier": 9, "multiplier_lr": 1, "multiplier_gain": 0},
     **{"device": "auto", "compile": "off", "eval_every": 256, "eval_episodes": 3},
     **{"tensorboard": True, "label": "mine", "keep": "all", "entropy": 0.5, "activation": "relu"},
-    **{"cost_risk": "cvar:0.3", "peak_noise": 3, "mirror": False, "lidar_power": 1, "ease_in": 0.1},
+    **{"cost_risk": "cvar:0.3", "peak_noise": 3, "mirror": False, "lidar_power": 1, "ease_in": 0.9},
 }
 ELSEWHERE = {"preset", "engine", "init"}  # a preset acts through the others
 

@@ -10,8 +10,7 @@ from tests.learner.runs import read_metrics, same_state
 
 @pytest.mark.parametrize("risk", ["neutral", "wang:0.75", "cvar:0.1"])
 def test_training_learns_the_toy(train, risk):
-    options = {} if risk == "neutral" else {"ease_in": 0}  # so that the profile does the learning
-    run = train(risk=risk, penalty=0, steps=20_000, worlds=64, epochs=2, policy_lr=0.01, **options)
+    run = train(risk=risk, penalty=0, steps=20_000, worlds=64, epochs=2, policy_lr=0.01)
     before = run.evaluate(64, untrained=True, progress=False).summary["return"]["mean"]
     after = run.evaluate(64, progress=False).summary["return"]["mean"]
     assert before < 0.3 < 0.8 < after <= 1

@@ -17,9 +17,7 @@ SPACES = Spaces(3, (-1.0, -1.0), (1.0, 1.0))
 
 
 def new_learner(**options):
-    """Its first update is already on the whole objective."""
-    options = {"hidden": (4,), "worlds": 10, "ease_in": 0} | options
-    settings = complete_settings(SHORT_TASK, read_named(options))
+    settings = complete_settings(SHORT_TASK, read_named({"hidden": (4,), "worlds": 10} | options))
     return Learner(SPACES, settings, torch.device("cpu"))
 
 
