@@ -146,11 +146,12 @@ class Iteration:
             self._tail.remember(progress)
             spending = self._tail.spending(spending, progress, length)
             figures["cost_tail_estimate"] = spending.level
-        payments = None
+        easing, payments = Easing(self.settings, remaining, rows.size), None
         if self._shaping and progress:
-            penalty = Easing(self.settings, remaining, rows.size).penalty
-            payments = self._shaping.payments(window, progress, length, penalty)
-        learnt, later = self.learner.update(window, rows, spending, length, remaining, payments)
+            payments = self._shaping.payments(window, progress, length, easing.penalty)
+        learnt, later = self.learner.update(
+            window, rows, spending, length, remaining, easing, payments
+        )
         return figures | learnt, faults | later
 
     def _restart_worlds(self) -> None:

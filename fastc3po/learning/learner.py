@@ -85,6 +85,7 @@ class Learner:
         spending: Spending,
         episode_steps: Tensor,
         remaining: Tensor,
+        easing: Easing,
         payments: Payments | None = None,
     ) -> tuple[Figures, Figures]:
         """Learn from `window`. Gives the metrics, and the counts of non-finite stages.
@@ -96,7 +97,6 @@ class Learner:
         seen = window._replace(obs=normaliser(window.obs), final_obs=normaliser(window.final_obs))
         figures: Figures = {}
 
-        easing = Easing(settings, remaining, rows.size)
         ranked = gains = window.reward - easing.penalty * window.cost
         by_window = settings.outcome == "window"
         share = settings.window / episode_steps if by_window else torch.ones_like(episode_steps)

@@ -17,6 +17,8 @@ from fastc3po.worlds.tasks import AnyTask
 from fastc3po_envs import Task
 from fastc3po_envs.symmetry import symmetry_of
 
+BY_TASK = ("mirror", "ease_in")  # the settings whose default differs among our tasks
+
 # Thousands of whole episodes would make a run a handful of updates.
 _EPISODE_WORLDS = 32
 _PUSH_EASE_IN = 0.7
@@ -122,9 +124,15 @@ def _dependent(task: AnyTask, algorithm: Algorithm, settings: Settings) -> dict[
         values["peak_noise"] = 0.0
     # A policy keeps the habits that it learnt while eased, so only Push is worth it. A fixed layout
     # may offer one choice of route, and a parent's care would be unlearnt.
-    if isinstance(task, Task) and task.goal == "push" and _is_symmetric(task) and not settings.init:
+    if _is_random_push(task) and not settings.init:
         values["ease_in"] = _PUSH_EASE_IN
     return values
+
+
+def _is_random_push(task: AnyTask) -> bool:
+    return (
+        isinstance(task, Task) and task.goal == "push" and not (task.layout or task.has_functions)
+    )
 
 
 def _is_symmetric(task: AnyTask) -> bool:

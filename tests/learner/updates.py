@@ -4,6 +4,7 @@ import torch
 
 from fastc3po.distributed import ALONE
 from fastc3po.learning.cost_tail import Spending
+from fastc3po.learning.easing import Easing
 from fastc3po.learning.gradient_step import GradientStep
 from fastc3po.learning.learner import Learner
 from fastc3po.learning.rollout import Window
@@ -35,7 +36,8 @@ def update(learner, window, episode_steps=20, remaining=1.0):
     numbers = torch.tensor([episode_steps, remaining], dtype=torch.float64)
     rows = Rows(window, ALONE)
     spending = Spending(window.cost, window.cost.sum() / rows.size * episode_steps)
-    figures, faults = learner.update(window, rows, spending, *numbers)
+    easing = Easing(learner.settings, numbers[1], rows.size)
+    figures, faults = learner.update(window, rows, spending, *numbers, easing)
     assert not any(faults.values())
     return {name: figure.item() for name, figure in figures.items()}
 

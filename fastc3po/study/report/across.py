@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastc3po.runs.defaults import BY_TASK
 from fastc3po.runs.identity import digest_of
 from fastc3po.study.aggregates import interquartile_mean, probability_of_improvement
 from fastc3po.study.report.comparison import Comparison, Variant, labels
 from fastc3po.study.statistics import Estimate, Floats
 
-_BY_TASK = ("mirror", "ease_in")
 _MOST_PAIRED = 12
 
 
@@ -67,10 +67,10 @@ def across_tasks(comparisons: Sequence[Comparison]) -> Across | None:
 def _left_to_the_task(comparisons: Sequence[Comparison]) -> Sequence[str]:
     """Settings whose default depends on the task, unless they part the variants of some task."""
     for comparison in comparisons:
-        kinds = {digest_of(_choices(variant, _BY_TASK)) for variant in comparison.variants}
+        kinds = {digest_of(_choices(variant, BY_TASK)) for variant in comparison.variants}
         if len(kinds) < len(comparison.variants):
             return ()
-    return _BY_TASK
+    return BY_TASK
 
 
 def _choices(variant: Variant, ignored: Sequence[str]) -> dict[str, Any]:
