@@ -12,6 +12,7 @@ from bench.paper import __main__ as paper
 from bench.paper import figure, reference
 from fastc3po.config.settings import ALGORITHMS
 from fastc3po.study.sweep.grid import read_grid
+from tests.learner.updates import coefficients, new_learner, window_of
 from tests.study.synthetic import write_run
 
 SWEEPS = Path(paper.__file__).parent
@@ -85,3 +86,22 @@ def test_the_reference_shares_its_episodes_among_the_seeds(runs, monkeypatch):
 def test_a_task_that_no_sweep_has_is_named(runs):
     with pytest.raises(SystemExit, match="has the task PointGoal2"):
         paper.main((FILE,), tasks=("PointGoal2",), out=OUT)
+
+
+def test_the_ladders_rungs_take_as_many_gradient_steps_of_as_many_rows():
+    configs = [tomllib.loads(trial.config) for trial in trials_of("ladder*.toml")]
+    assert {each["ladder"] for each in configs} == {"base", "utg", "gae", "tr"}
+    for each in configs:
+        epochs, minibatches = each.get("epochs", 1), each.get("minibatches", 1)  # base has neither
+        rows = each["worlds"] * each["window"] / minibatches
+        assert (each["steps"] * epochs / rows, rows) == (1472, 2048)
+
+
+def test_the_centred_arm_only_takes_away_the_mean_of_the_weighted_advantages(monkeypatch):
+    window = window_of(np.random.default_rng(0).random((6, 10)))
+    plain, centred = (
+        coefficients(new_learner(algo=algo, estimator="paper"), window, monkeypatch)
+        for algo in ("c3po", "bench.paper.centred:CENTRED")
+    )
+    assert plain.mean() < -0.05
+    np.testing.assert_allclose(centred, plain - plain.mean(), atol=1e-6)
