@@ -31,6 +31,7 @@ def _in_a_copy(tmp_path, monkeypatch):
         ("mjx", 60, [-0.04375332, 0.01712263]),
         ("lite", 88, [0.01439700, 0.03380442]),
         ("../format-2/lite", 28, [-0.03809891, -0.01146524]),
+        ("../format-2/defaults", 76, [0.02933168, -0.01091652]),
     ],
 )
 def test_a_policy_acts_as_it_did(run, size, action):
@@ -71,6 +72,11 @@ def test_a_run_of_format_2_goes_on_with_its_own_settings_and_kept_policy():
     assert read_metrics(run)[2]["return_estimate"] == pytest.approx(-0.150382, abs=1e-3)
     assert (run._settings.own["pid_p"], run._settings.label) == (3, "stored")
     assert run.evaluate(1, checkpoint="best", progress=False).summary["cost"]["risk"] == "cvar:0.5"
+
+
+def test_a_mirrored_shaped_and_eased_run_of_format_2_goes_on_as_it_did():
+    last = read_metrics(fastc3po.resume("../format-2/defaults", steps=384, progress=False))[2]
+    assert (last["value_loss"], last["kl"]) == pytest.approx((1.0114e-4, 8.133e-3), rel=0.01)
 
 
 def test_a_replay_ranks_episodes_under_todays_physics(capsys):
