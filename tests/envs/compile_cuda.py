@@ -1,4 +1,7 @@
-"""Compiles lite's CUDA kernel with no GPU, and prints what its PTX holds for each architecture."""
+"""Compiles lite's CUDA kernel with no GPU, and prints what its PTX holds for each architecture.
+
+It does so without `np.row_stack`, as under NumPy 2.5.
+"""
 
 import json
 import re
@@ -6,13 +9,18 @@ import sys
 from types import SimpleNamespace
 from unittest import mock
 
+import numba.np.arrayobj  # noqa: F401  It looks for the name wherever NumPy's version has it.
+import numpy as np
 from numba import cuda, typeof
 
-from fastc3po_envs.lite.cuda import step_worlds
 from fastc3po_envs.lite.launch import example_arguments
 
 
 def main(*architectures):
+    vars(np).pop("row_stack", None)
+    from fastc3po_envs.lite.cuda import step_worlds
+
+    assert not hasattr(np, "row_stack")
     signature = tuple(map(typeof, (*example_arguments(), 1, 1)))
     found = {}
     for name in architectures:

@@ -5,9 +5,11 @@ import pickle
 import sys
 import warnings
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numba
 import numpy as np
 from numba import cuda
 from numba.core import serialize
@@ -22,6 +24,20 @@ from fastc3po_envs.transition import Transition
 
 _WARP, _BLOCK = 32, 64
 _BUSY_WARPS = 2048  # About 16 for each multiprocessor of a large card.
+
+
+def _import_array_support() -> None:
+    """numba-cuda 0.30 would import this at its first launch, and name what NumPy 2.5 removed."""
+    if hasattr(np, "row_stack") or numba.config.ENABLE_CUDASIM:
+        return
+    vars(np)["row_stack"] = lambda arrays: np.vstack(arrays)
+    try:
+        import_module("numba.cuda.np.arrayobj")
+    finally:
+        del vars(np)["row_stack"]
+
+
+_import_array_support()
 
 
 def has_gpu() -> bool:
