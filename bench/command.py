@@ -18,19 +18,19 @@ import tyro
 from bench.release import ROOT, checked_out, variables_for
 from bench.report import RESULTS, save
 
-_TURNS = (2.0, 4.0)  # Seconds, ours and the peer's, so that both end at about the same time.
+_TURNS = (2.0, 6.0)  # Seconds, ours and the peer's, so that both end at about the same time.
 
 
 def main(
-    commit: str = "e7b3654",
+    commit: str = "0d5434d",
     task: str = "PointButton2",
     steps: str = "10M",
-    seeds: tuple[int, ...] = (0, 1, 2),
+    seeds: tuple[int, ...] = (3, 4, 5),
     pairs: int = 1,
     keep: Path | None = None,
     out: Path = RESULTS,
 ) -> None:
-    """Train with the defaults on lite and a CPU, with warm caches. Today's lite plays both.
+    """Train with the defaults on a CPU, with warm caches. The peer is told to use lite.
 
     Args:
         commit: the peer, from this clone's history.
@@ -44,22 +44,25 @@ def main(
     rows = []
     with checked_out(commit) as peer, tempfile.TemporaryDirectory() as scratch:
         trees, runs = {"ours": ROOT, commit: peer}, keep or Path(scratch)
-        train = ("train", task, "--engine", "lite", "--device", "cpu")
-        for name, flags in {"ours": ("--compile", "on"), commit: ()}.items():
-            _start(trees[name], *train, *flags, "--steps", 1, "--out", runs / name).communicate()
+        ours = ("train", task, "--device", "cpu")
+        train = {"ours": ours, commit: (*ours, "--engine", "lite")}
+        for name, tree in trees.items():
+            warm_up = ("--compile", "on", "--steps", 1, "--out", runs / name)
+            _start(tree, *train[name], *warm_up).communicate()
         for seed in seeds:
             sides = trees if seed in seeds[:pairs] else {"ours": ROOT}
             folders = {name: runs / f"{name}-seed{seed}" for name in sides}
             commands = [
-                (tree, *train, "--steps", steps, "--seed", seed, "--out", folders[name])
+                (tree, *train[name], "--steps", steps, "--seed", seed, "--out", folders[name])
                 for name, tree in sides.items()
             ]
             for (name, folder), usage in zip(folders.items(), _in_turns(commands), strict=True):
                 with _start(ROOT, "eval", folder, "--json", "--device", "cpu") as evaluation:
-                    outcome = json.loads(evaluation.communicate()[0])["outcome"]
-                scores = {"outcome": outcome["mean"], "outcome_q05": outcome["q05"]}
+                    summary = json.loads(evaluation.communicate()[0])
+                outcome, jumps = summary["outcome"], summary["action_jumps"]
+                scores = {"outcome": outcome["mean"], "outcome_q05": outcome["q05"], "jumps": jumps}
                 rows.append({"task": task, "seed": seed, "commit": name, **usage, **scores})
-            save("command", "cpu", rows, out)
+            save(f"command-{steps}", "cpu", rows, out)
 
 
 def _start(tree: Path, *arguments: object) -> subprocess.Popen[bytes]:

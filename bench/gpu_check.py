@@ -14,7 +14,7 @@ import tyro
 from bench.report import RESULTS, save
 
 _PYTEST = "pytest -q -n 4 --dist loadfile"
-_LEARNER_TESTS = ("bridge", "capture", "simulator", "training")
+_LEARNER_TESTS = ("bridge", "capture", "held_actions", "simulator", "training")
 
 
 def main(device: Literal["cpu", "cuda"] = "cuda", only: tuple[str, ...] = ()) -> None:

@@ -16,7 +16,7 @@ import torch
 import tyro
 
 from bench.report import RESULTS, peak_memory_mb, save
-from fastc3po_kernels import gae, rank_weights
+from fastc3po_kernels import gae, rank_integral, rank_weights
 
 _GAE_SHAPE = (128, 4096)
 _OUTCOME_COUNTS = (4096, 65_536)
@@ -52,6 +52,9 @@ def _cases(device: str) -> Iterator[tuple[Callable[..., Any], tuple[Any, ...]]]:
         # A quarter of the outcomes tie, as those of windows without reward or cost do.
         outcomes = torch.randn(count, device=device) * (torch.rand(count, device=device) > 0.25)
         yield rank_weights, (outcomes, torch.linspace(2, 0, count, device=device))
+    # As the default estimator calls it.
+    sizes = (257, 258, 65_536)
+    yield rank_integral, tuple(torch.rand(x, dtype=torch.float64, device=device) for x in sizes)
 
 
 def _compare(

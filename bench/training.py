@@ -9,6 +9,7 @@ import tyro
 
 from bench.report import RESULTS, in_new_process, peak_memory_mb, save
 from fastc3po import InputError
+from fastc3po.config.settings import Settings
 from fastc3po.devices import own_stream, resolve_device
 from fastc3po.learning.iteration import Iteration
 from fastc3po.learning.learner import Learner
@@ -20,7 +21,7 @@ from fastc3po.worlds.engines import open_simulator
 from fastc3po.worlds.tasks import spaces_of
 from fastc3po_envs import Task, TaskError, load_task
 
-_WORLDS = {"cpu": 1024, "cuda": 4096}
+_WORLDS = {"cpu": Settings.worlds, "cuda": 4096}
 _TOGETHER = {"cpu": 2, "cuda": MAX_AT_ONCE}
 
 
@@ -38,7 +39,7 @@ def main(
         engine: the physics.
         device: where the worlds and the learner run.
         task: a name or a task file.
-        worlds: of each run. By default 1,024 on a CPU and 4,096 on a GPU.
+        worlds: of each run. By default as in training on a CPU, and 4,096 on a GPU.
         seconds: how long to train each case, rounded up to whole iterations.
         out: the folder for the result file, which is written after each case.
     """
@@ -96,9 +97,8 @@ def _launched(task: Task, given: dict[str, Any], device: torch.device) -> Iterat
     # So long that the rates are still at their first values.
     settings = complete_settings(task, given | {"steps": 10**12})
     compilation = choose_compilation(task, settings, device, processes=1)
-    worlds = open_simulator(
-        task, settings.engine, settings.worlds, device, captured=compilation.captured_steps
-    )
+    capture = compilation.on_failure if compilation.captured_steps else None
+    worlds = open_simulator(task, settings.engine, settings.worlds, device, 0, capture)
     iteration = Iteration(task, worlds, Learner(spaces_of(task), settings, device, compilation))
     iteration.start()
     iteration.launch()

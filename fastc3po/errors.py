@@ -1,6 +1,6 @@
 """The failures whose message is written for the user."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 
 
@@ -24,12 +24,24 @@ class Interrupted(KeyboardInterrupt):
         self.signal = signal
 
 
-def compilation_error(what: str, cause: object) -> TrainingError:
-    lines = str(cause).strip().splitlines() or [type(cause).__name__]
-    return TrainingError(
-        f"The {what} failed: {lines[0].rstrip('.')}. Train or resume with --compile off, and "
-        "report this with the output of fastc3po doctor."
-    )
+class CompilationError(TrainingError):
+    """A fused or captured path could not be built, or differs from its plain twin."""
+
+    def __init__(self, what: str, cause: object) -> None:
+        lines = str(cause).strip().splitlines() or [type(cause).__name__]
+        self.finding = f"The {what} failed: {lines[0].rstrip('.')}."
+        super().__init__(
+            f"{self.finding} Train or resume with --compile off, and report this with the output "
+            "of fastc3po doctor."
+        )
+
+
+# What to do about one. If it returns, the plain twin takes over.
+OnFailure = Callable[[CompilationError], None]
+
+
+def stop(error: CompilationError) -> None:
+    raise error
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -33,10 +33,8 @@ def finished_sweeps(
     for (stem, task), trials in parts.items():
         if tasks and task not in tasks:
             continue
-        out, digests = (
-            runs / stem / task,
-            tuple(x for trial in trials for x in (trial.digest, trial.format_1_digest)),
-        )
+        out = runs / stem / task
+        digests = tuple(x for trial in trials for x in (trial.digest, *trial.former_names))
         if not sweep(trials, out, None):
             raise SystemExit(1)
         records = [read_record(path) for path in find_runs([out]) if path.name.endswith(digests)]

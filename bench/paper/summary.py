@@ -24,6 +24,7 @@ def summarise(variant: Variant) -> Row:
     return {
         **name(variant),
         **scored(variant, [each.returns for each in scores], [each.costs for each in scores]),
+        "seed_jumps": [_jumps(record) for record in records],
         "seed_minutes": _rounded(map(_minutes, records)),
         "outcome_curves": [_coarse(each.returns - PENALTY * each.costs) for each in curves],
         "entropy_curves": [_coarse(each.entropy) for each in curves],
@@ -61,6 +62,11 @@ def scored(variant: Variant, returns: Sequence[Floats], costs: Sequence[Floats])
 def _coarse(values: Floats) -> list[float]:
     """Means of `values` [I] over equal parts of the run."""
     return _rounded(map(np.mean, np.array_split(values, min(_CURVE_POINTS, len(values)))))
+
+
+def _jumps(record: Record) -> float | None:
+    kept = json.loads(RunFolder(record.path).evaluation.read_text())
+    return kept["summary"].get("action_jumps")
 
 
 def _minutes(record: Record) -> float:

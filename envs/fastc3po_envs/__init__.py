@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from fastc3po_envs.mjx.env import Env
 
 PHYSICS_REVISIONS = {"mjx": 3, "lite": 4}
-PHYSICS_REVISION = PHYSICS_REVISIONS["mjx"]  # The default engine's.
+PHYSICS_REVISION = PHYSICS_REVISIONS["mjx"]  # That of `make`'s default engine.
 
 __all__ = [
     "ENGINES",
@@ -33,7 +33,10 @@ register()
 
 
 def make(task: TaskSource, engine: str = "mjx") -> "Env | LiteEnv":
-    """A task (a name, a task file or a `Task`) on an engine, with pure `reset` and `step`."""
+    """A task (a name, a task file or a `Task`) on an engine, with pure `reset` and `step`.
+
+    It cannot know the size of a batch, so `auto` is `mjx`.
+    """
     from fastc3po_envs.runtime import configure_jax
 
     configure_jax()

@@ -19,7 +19,7 @@ class VecEnv(vec_env.VecEnv):
     """`num_envs` worlds of a task. `options` are those of `gymnasium.make_vec`."""
 
     def __init__(
-        self, task: TaskSource, num_envs: int = 1, engine: str = "mjx", **options: Any
+        self, task: TaskSource, num_envs: int = 1, engine: str = "auto", **options: Any
     ) -> None:
         self._batch = batch = VectorEnv(task, num_envs, engine, "SameStep", **options)
         super().__init__(batch.num_envs, batch.single_observation_space, batch.single_action_space)

@@ -1,6 +1,6 @@
 """A batch of worlds on either engine, with its state kept for the caller."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.util import find_spec
 from typing import Any, Protocol
 
@@ -14,7 +14,9 @@ from fastc3po_envs.task import Task
 from fastc3po_envs.transition import Transition
 
 ENGINES = ("mjx", "lite")
+AUTO = "auto"
 MAX_WORLDS = 2**20
+LEAST_GPU_WORLDS = 256  # For fewer, a GPU's launches take longer than a CPU's whole step.
 
 
 class Worlds(Protocol):
@@ -58,14 +60,22 @@ class Worlds(Protocol):
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> None: ...
 
 
+def choose_engine(engine: str, count: int, has_gpu: Callable[[], bool] | None = None) -> str:
+    """`engine`, or the one that `auto` stands for. By default, JAX says whether there is a GPU."""
+    if engine != AUTO:
+        return engine
+    return "mjx" if count >= LEAST_GPU_WORLDS and (has_gpu or _jax_has_gpu)() else "lite"
+
+
 def open_worlds(task: TaskSource, engine: str, count: int) -> Worlds:
-    """On JAX's default device, except that `lite` takes a single world faster on the CPU."""
+    """On JAX's default device, except that `lite` takes a small batch faster on the CPU."""
     task, engine = checked(task, engine)
-    if engine == "lite":
+    if choose_engine(engine, count) == "lite":
         from fastc3po_envs.lite.selfcheck import check_gpu
         from fastc3po_envs.lite.worlds import LiteWorlds
 
-        if (gpu := _default_gpu() if count > 1 else None) is not None:
+        gpu = _default_gpu() if count >= LEAST_GPU_WORLDS and lite_has_gpu() else None
+        if gpu is not None:
             check_gpu(gpu)
         return LiteWorlds(task, count, gpu)
 
@@ -78,8 +88,8 @@ def open_worlds(task: TaskSource, engine: str, count: int) -> Worlds:
 def checked(task: TaskSource, engine: str) -> tuple[Task, str]:
     """The task and the engine's name, if they can be used. This does not start JAX."""
     task = load_task(task)
-    if str(engine).lower() not in ENGINES:
-        raise TaskError(f"Unknown engine {engine!r}. {suggest(str(engine), ENGINES)}")
+    if str(engine).lower() not in (known := (AUTO, *ENGINES)):
+        raise TaskError(f"Unknown engine {engine!r}. {suggest(str(engine), known)}")
     if task not in STANDARD_TASKS.values():
         from fastc3po_envs.lite.room import check_room
 
@@ -99,10 +109,13 @@ def lite_has_gpu() -> bool:
     return has_gpu()
 
 
+def _jax_has_gpu() -> bool:
+    """JAX is slow to start and bars forks, so it is asked only if it has a plugin for a GPU."""
+    return find_spec("jax_plugins") is not None and _default_gpu() is not None
+
+
 def _default_gpu() -> int | None:
-    """JAX is asked only where `lite` could use its answer."""
-    if not lite_has_gpu():
-        return None
+    require_jax()
     import jax
 
     from fastc3po_envs.runtime import configure_jax

@@ -8,5 +8,5 @@ import tyro
 RunArgument = Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
 
 
-def option(metavar: str, text: str | None = None) -> Any:
-    return tyro.conf.arg(metavar=metavar, help=text, help_behavior_hint="")
+def option(metavar: str, text: str | None = None, aliases: tuple[str, ...] = ()) -> Any:
+    return tyro.conf.arg(metavar=metavar, help=text, help_behavior_hint="", aliases=aliases or None)

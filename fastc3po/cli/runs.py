@@ -11,7 +11,7 @@ import tyro
 
 import fastc3po
 from fastc3po.cli.options import RunArgument, option
-from fastc3po.config.settings import Settings
+from fastc3po.config.settings import SPELLINGS, Settings
 
 Checkpoint = Annotated[
     str, tyro.conf.arg(metavar="WHICH", help="last, or one that --keep kept: best or a step.")
@@ -44,7 +44,8 @@ def _flag(setting: Field[Any]) -> tuple[str, Any, Any]:
     if setting.name == "tensorboard":
         return setting.name, Annotated[bool, option("", text)], field(default=False)
     metavar = "true|false" if isinstance(setting.default, bool) else setting.name.upper()
-    return setting.name, Annotated[str | None, option(metavar, text)], field(default=None)
+    aliases = tuple(f"--{other}" for other, name in SPELLINGS.items() if name == setting.name)
+    return setting.name, Annotated[str | None, option(metavar, text, aliases)], field(default=None)
 
 
 def split_own_flags(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -52,7 +53,7 @@ def split_own_flags(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]
     names_algorithm = any(word.startswith(("--algo", "--config", "--init")) for word in arguments)
     if not names_algorithm or arguments[0] != "train":
         return list(arguments), {}
-    known = {"help", "progress", "callback", *(each.name for each in fields(_Train))}
+    known = {"help", "progress", "callback", *SPELLINGS, *(each.name for each in fields(_Train))}
     rest, own, words = [], {}, iter(arguments)
     for word in words:
         flag, equals, value = word.partition("=")
@@ -85,7 +86,7 @@ class _Resume:
     run: RunArgument
     """The run folder."""
     steps: Annotated[str | None, option("STEPS")] = None
-    """A new total, to which the schedules stretch. (default: the run's)"""
+    """A new total, over which what is left of the schedules is spread. (default: the run's)"""
     device: Annotated[str | None, option("DEVICE")] = None
     """auto, cpu or cuda. (default: the run's)"""
     compile: Annotated[str | None, option("COMPILE")] = None
@@ -111,7 +112,7 @@ class _Eval:
     episodes: Annotated[str, tyro.conf.arg(metavar="N")] = "1000"
     """How many episodes."""
     engine: Annotated[str | None, option("ENGINE")] = None
-    """One of ours, or safety-gymnasium for the reference. (default: the run's)"""
+    """auto, lite, mjx, or safety-gymnasium for the reference. (default: the run's)"""
     task: Annotated[str | None, option("OTHER")] = None
     """Another task with the same observations and actions. (default: the run's)"""
     sample: bool = False

@@ -27,7 +27,13 @@ ADDED_SETTINGS = {
     "mirror": False,
     "lidar_power": 1,
     "ease_in": 0.0,
+    "action_repeat": 1,
+    "optimiser": "adam",
+    "bound_penalty": 0.0,
+    "initial_drive": 0.0,
+    "final_noise": 0.0,
 }
+SPELLINGS = {"optimizer": "optimiser"}
 
 read_seed = whole(0, 2**31 - 1)
 read_device = choice(("auto", "cpu", "cuda"))
@@ -37,7 +43,7 @@ read_seeds = readers.distinct(read_seed, 1000)
 def _read_engine(name: str, value: Any) -> str:
     from fastc3po_envs import ENGINES  # imports Gymnasium, which --help does not need
 
-    return choice((*ENGINES, OUTSIDE_ENGINE))(name, value)
+    return choice(("auto", *ENGINES, OUTSIDE_ENGINE))(name, value)
 
 
 def _read_algo(name: str, value: Any) -> str:
@@ -55,12 +61,14 @@ def _setting(default: Any, read: readers.Reader, text: str, shown: str | None = 
 
 @dataclass(frozen=True)
 class Settings:
-    """How to train. These defaults are c3po's on our tasks; `runs/defaults.py` has the others."""
+    """How to train. These defaults are for our tasks; `runs/defaults.py` has the others."""
 
     preset: str = _setting(
         "default", choice(("default", "paper")), "Values to start from: default or paper."
     )
-    engine: str = _setting("mjx", _read_engine, "mjx, or the faster lite.")
+    engine: str = _setting(
+        "auto", _read_engine, "lite, mjx, or auto: mjx for 256 or more worlds on a GPU, else lite."
+    )
     algo: str = _setting("c3po", _read_algo, f"{', '.join(ALGORITHMS)} or MODULE:NAME.")
     risk: Profile = _setting(  # noqa: RUF009
         Wang(0.75),
@@ -97,7 +105,7 @@ class Settings:
         real(0, 0.9),
         "First share of an annealed run. The penalty and the risk profile are off for half of it, "
         "and then rise to their full size.",
-        "0.7 for c3po and ppo on Push, without --init; else 0",
+        "0.7 on Push, without --init or a cost limit; else 0",
     )
     cost_limit: float = _setting(
         25.0, real(0, 1e9), "Mean cost per episode that constrained algorithms may spend."
@@ -111,12 +119,20 @@ class Settings:
         10_000_000, whole(1, 10**12), "Control steps over all worlds, such as 10M or 1e7.", "10M"
     )
     worlds: int = _setting(
-        1024,
+        512,
         whole(1, 10**9),
         "Worlds that step together.",
-        "1024; more where the profile needs them",
+        "512; more where the profile needs them",
     )
-    window: int = _setting(32, whole(1, 100_000), "Steps of each world in one iteration.")
+    window: int = _setting(
+        64, whole(1, 100_000), "Steps of each world in one iteration, rounded up to whole holds."
+    )
+    action_repeat: int = _setting(
+        4,
+        whole(1, 100),
+        "Steps for which training holds each action. The trained policy acts at every step.",
+        "4; 1 under a cost limit, and outside",
+    )
     seed: int = _setting(0, read_seed, "Seed of the layouts, the networks and the actions.")
     device: str = _setting("auto", read_device, "auto, cpu or cuda.")
     compile: str = _setting(
@@ -139,7 +155,7 @@ class Settings:
         "silu",
         choice(("tanh", "relu", "elu", "silu")),
         "Between layers: tanh, relu, elu or silu.",
-        "silu for c3po and ppo on our tasks, else tanh",
+        "silu; tanh outside",
     )
     mirror: bool = _setting(
         True,
@@ -154,9 +170,23 @@ class Settings:
         "4; 1 outside",
     )
     initial_log_std: float = _setting(-0.5, real(-5, 2), "Log of the first action noise.")
-    policy_lr: float = _setting(2e-3, real(0, 1, above=True), "The policy's first learning rate.")
+    optimiser: str = _setting(
+        "muon",
+        choice(("muon", "adam")),
+        "adam, or muon, which moves the hidden layers' matrices and leaves the rest to Adam.",
+        "muon; adam outside",
+    )
+    initial_drive: float = _setting(
+        0.2,
+        real(-1, 1),
+        "A new policy's mean action ahead, so that the robot learns to drive forwards.",
+        "0.2; 0 outside",
+    )
+    policy_lr: float = _setting(
+        3e-3, real(0, 1, above=True), "The policy's first learning rate. Muon's is ten times this."
+    )
     value_lr: float = _setting(
-        2e-3, real(0, 1, above=True), "The value network's first learning rate."
+        3e-3, real(0, 1, above=True), "The value network's first learning rate."
     )
     anneal: bool = _setting(
         True, switch, "Whether learning rates and max-kl fall linearly to 0.", "true"
@@ -164,19 +194,28 @@ class Settings:
     fade: float = _setting(
         0.5,
         real(0, 1),
-        "Last share of an annealed run, in which wider action noise falls back to its first size.",
+        "Last share of an annealed run, in which the action noise narrows.",
         "0.5; 0 outside",
     )
     peak_noise: float = _setting(
-        6.0,
+        1.2,
         real(0, 1000),
         "Set the action noise, which widens to this and stays until the fade. 0 learns it.",
-        "6 for c3po and ppo on our tasks, else 0",
+        "1.2; 0 under a trust region, with a task's own functions, and outside",
     )
-    epochs: int = _setting(4, whole(1, 1000), "Passes over each batch.")
-    minibatches: int = _setting(16, whole(1, 65_536), "Gradient steps in each pass.")
+    final_noise: float = _setting(
+        0.25, real(0, 1000), "What a set noise fades to. 0 stands for its first size."
+    )
+    epochs: int = _setting(2, whole(1, 1000), "Passes over each batch.")
+    minibatches: int = _setting(8, whole(1, 65_536), "Gradient steps in each pass.")
     clip: float = _setting(0.2, real(0, 0.99, above=True), "Epsilon of the clipped objective.")
     entropy: float = _setting(0.0, real(0, 100), "Bonus for the policy's entropy.")
+    bound_penalty: float = _setting(
+        0.02,
+        real(0, 100),
+        "Price of a mean action's squared distance past its limit, which keeps actions smooth.",
+        "0.02; 0 outside",
+    )
     kl_stop: float = _setting(
         0.03, real(0, 1e6, above=True), "Mean KL divergence that ends the policy's passes."
     )
@@ -184,13 +223,10 @@ class Settings:
         1.0, real(0, 1e9, above=True), "Largest gradient norm of each network."
     )
     gamma: float = _setting(
-        0.995, real(0, 1), "Discount per step.", "0.995 for c3po and ppo, else 0.99; 0.98 outside"
+        0.995, real(0, 1), "Discount per step of the simulator.", "0.995; 0.98 outside"
     )
     lam: float = _setting(
-        0.95,
-        real(0, 1),
-        "Lambda of the advantage estimate.",
-        "0.95 for c3po and ppo on our tasks, else 0.9",
+        0.97, real(0, 1), "Lambda of the advantage estimate, per step.", "0.97; 0.9 outside"
     )
     bootstrap: bool = _setting(True, switch, "Whether value continues past a time limit.", "true")
     scale_values: bool = _setting(
@@ -233,9 +269,14 @@ class Settings:
         return float(self.cost_risk.partition(":")[2] or 1)
 
     @property
+    def window_steps(self) -> int:
+        """`window`, rounded up to whole holds of an action."""
+        return -(-self.window // self.action_repeat) * self.action_repeat
+
+    @property
     def total_steps(self) -> int:
         """`steps`, rounded up to whole batches where those have a fixed size."""
-        batch = self.worlds * self.window if self.outcome == "window" else 1
+        batch = self.worlds * self.window_steps if self.outcome == "window" else 1
         return -(-self.steps // batch) * batch
 
 
@@ -244,12 +285,29 @@ READERS: dict[str, readers.Reader] = {
 }
 
 
+def setting_name(key: str) -> str:
+    """Our spelling of a `key` in a file."""
+    name = key.lower().replace("-", "_")
+    return SPELLINGS.get(name, name)
+
+
+def _respelt(given: Mapping[str, Any]) -> dict[str, Any]:
+    values = dict(given)
+    for other, name in SPELLINGS.items():
+        if (value := values.pop(other, None)) is not None:
+            if values.get(name) is not None:
+                raise InputError(f"{name} is set twice, once as {other}.")
+            values[name] = value
+    return values
+
+
 def read_settings(given: Mapping[str, Any], own: Collection[str] = ()) -> dict[str, Any]:
     """`given`, checked and converted, for `Settings.of`. None means not given.
 
     Of the settings in `own`, only the algorithm that declares them knows the limits.
     """
     known = dict.fromkeys(sorted(own), readers.scalar) | READERS
+    given = _respelt(given)
     for name in given:
         if name not in known:
             raise InputError(f"Unknown setting {name!r}. {suggest(name, known)}")

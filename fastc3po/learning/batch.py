@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fastc3po.learning.context import Figures
 from fastc3po.learning.rows import Rows
+from fastc3po.learning.schedule import Schedule
 from fastc3po.models.distributions import Distribution, Gaussian
 from fastc3po.models.networks import Actor
 
@@ -52,6 +53,7 @@ class Batch:
         actor: Actor,
         forward: Callable[[Tensor], Tensor],
         rows: Rows,
+        schedule: Schedule,
         obs: Tensor,
         actions: Tensor,
         advantages: Tensor,
@@ -59,6 +61,7 @@ class Batch:
     ) -> None:
         """`forward` is the actor's layers, without gradients. Only a limit gives `costs`."""
         self.actor, self._forward, self.rows = actor, forward, rows
+        self.schedule, self.steps = schedule, rows.steps  # [] the simulator's, in all processes
         if costs:
             self.episode_cost, self.cost_unit = costs.episode_cost, costs.unit
         self.behaviour = old = self._policy(obs)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves_with_path
 
-from fastc3po.errors import compilation_error
+from fastc3po.errors import CompilationError, OnFailure, stop
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class Compilation:
     captured_steps: bool = False  # each of mjx's, as XLA's own graphs
     captured_update: bool = False  # as one CUDA graph
     reason: str = ""  # for what stays eager
+    on_failure: OnFailure = stop
 
     def __str__(self) -> str:
         parts = {
@@ -42,4 +43,4 @@ def require_agreement(what: str, fast: Any, plain: Any, tolerance: float) -> Non
         )
         if not gap <= tolerance * size + 1e-5:
             cause = f"{path[-1]} is {gap:.3g} from its plain twin, whose size is {size:.3g}"
-            raise compilation_error(what, cause)
+            raise CompilationError(what, cause)

@@ -24,7 +24,8 @@ class Context(NamedTuple):
 
     def fused(self, function: Function) -> Function:
         """Compiled, if the run fuses. `fuse` says what `function` may do."""
-        return fuse(function) if self.compilation.fused else function
+        compilation = self.compilation
+        return fuse(function, compilation.on_failure) if compilation.fused else function
 
     def forward_pass(self, network: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
         """`network` for a whole batch of rows [B, D], without gradients."""

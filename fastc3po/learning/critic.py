@@ -13,6 +13,8 @@ from fastc3po.learning.rows import Rows
 from fastc3po.models.networks import ValueNetwork
 from fastc3po_kernels import gae
 
+_LEAST_DISCOUNT = 1e-20  # Dividing by less could overflow.
+
 
 class Stakes(NamedTuple):
     """Known factors of each step's value, near 1 on average, that its observation does not show."""
@@ -71,7 +73,10 @@ class Critic:
             return to_go - values, to_go
         next_values = stakes.after * self._values(seen.final_obs, rows)
         final = seen.terminated if settings.bootstrap else seen.terminated | seen.truncated
-        return gae(gains, values, next_values, final, seen.truncated, settings.gamma, lam)
+        gamma, hold = settings.gamma, settings.action_repeat
+        if seen.held is not None and gamma**hold > _LEAST_DISCOUNT:
+            next_values = next_values * gamma ** (seen.held - hold)  # where a hold was cut short
+        return gae(gains, values, next_values, final, seen.truncated, gamma**hold, lam**hold)
 
     def _values(self, obs: Tensor, rows: Rows) -> Tensor:
         """[T, n, D] to [T, N]."""

@@ -7,19 +7,18 @@ is hard to find, as in Push.
 from torch import Tensor
 
 from fastc3po.config.settings import Settings
+from fastc3po.learning.schedule import Schedule
 
 
 class Easing:
     """How far one batch has come, from a neutral and unpenalised objective to the user's own."""
 
-    def __init__(self, settings: Settings, remaining: Tensor, steps: Tensor) -> None:
-        """The batch has `steps` [], and began with a share `remaining` [] of the run to go."""
+    def __init__(self, settings: Settings, schedule: Schedule) -> None:
         self._share: Tensor | None = None
         self.penalty: Tensor | float = settings.penalty
         if settings.anneal and settings.ease_in:
             # At the batch's end, so that even the shortest run ends on the user's objective.
-            done = 1 - remaining + steps / settings.total_steps
-            self._share = (2 * done / settings.ease_in - 1).clamp(0, 1)
+            self._share = (2 * (1 - schedule.after) / settings.ease_in - 1).clamp(0, 1)
             self.penalty = self._share * settings.penalty
 
     def blend(self, neutral: Tensor | float, profiled: Tensor) -> Tensor:

@@ -28,8 +28,11 @@ class Progress(NamedTuple):
 class EpisodeTracker:
     """`record` works on the device, and `conclude` finishes its figures on the host."""
 
-    def __init__(self, count: int, limit: int, fixed_length: bool, device: torch.device) -> None:
-        self._limit, self._fixed_length = limit, fixed_length
+    def __init__(
+        self, count: int, limit: int, fixed_length: bool, device: torch.device, hold: int = 1
+    ) -> None:
+        """An episode has at most `limit` of the simulator's steps, and an action `hold`."""
+        self._limit, self._fixed_length, self._hold = limit, fixed_length, hold
         self._sums = torch.zeros(3, count, device=device)  # reward, cost and steps so far
         self._whole = torch.zeros(count, dtype=torch.bool, device=device)
         self._history = torch.tensor([limit, 0, 0, 0], dtype=torch.float64, device=device)
@@ -65,7 +68,7 @@ class EpisodeTracker:
         reward, cost, live = gains.sum((1, 2))
         scale = self.mean_length / live
         figures |= _labelled("{}_estimate", scale * reward, scale * cost, penalty)
-        diverged, span = window.diverged.sum(), len(window.reward) / self._limit
+        diverged, span = window.diverged.sum(), len(window.reward) * self._hold / self._limit
         # Fading over one episode's length, so that a long healthy past cannot hide a burst.
         self._recent_divergences.mul_(math.exp(-span)).add_(diverged)
         return figures | {
@@ -117,9 +120,8 @@ def require_rare_divergence(diverged: int, episodes: float) -> None:
 
 
 def _gains(window: Window) -> Tensor:
-    """[3, T, N]: each step's reward and cost, and 1 where it is live."""
-    steps = torch.ones_like(window.reward) if window.live is None else window.live.float()
-    return torch.stack([window.reward, window.cost, steps]).double()
+    """[3, T, N]: each step's reward and cost, and the simulator's steps in it."""
+    return torch.stack([window.reward, window.cost, window.steps]).double()
 
 
 def _labelled(label: str, reward: Tensor, cost: Tensor, penalty: float) -> Figures:

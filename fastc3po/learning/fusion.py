@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
 
 from fastc3po.devices import is_out_of_memory
-from fastc3po.errors import compilation_error
+from fastc3po.errors import CompilationError, OnFailure, stop
 from fastc3po.learning.compilation import require_agreement
 from fastc3po.learning.decompositions import DECOMPOSITIONS
 
@@ -27,20 +27,26 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-def fuse(function: Function) -> Function:
+def fuse(function: Function, on_failure: OnFailure = stop) -> Function:
     """`function` takes tensors, in any tuples, and changes none.
 
     The tensors that it closes over are read anew at each call, if they change in place. Its Python
     numbers and branches are frozen.
     """
     programs: dict[tuple[Any, ...], Callable[[list[Tensor]], tuple[Tensor, ...]]] = {}
+    has_failed = False
 
     def fused(*arguments: Any) -> tuple[Tensor, ...]:
+        nonlocal has_failed
         leaves = tree_leaves(arguments)
         form = tuple((leaf.shape, leaf.stride()) for leaf in leaves)
-        if form not in programs:
-            programs[form] = _compile_checked(function, arguments, compare=not programs)
-        return programs[form](leaves)
+        if form not in programs and not has_failed:
+            try:
+                programs[form] = _compile_checked(function, arguments, compare=not programs)
+            except CompilationError as error:
+                on_failure(error)
+                has_failed = True
+        return function(*arguments) if has_failed else programs[form](leaves)
 
     return cast(Function, fused)
 
@@ -59,7 +65,7 @@ def _compile_checked(
     except Exception as error:
         if is_out_of_memory(error):
             raise
-        raise compilation_error(_WHAT, error) from error
+        raise CompilationError(_WHAT, error) from error
     # Later forms come in mid-epoch, where rounding may put a row on either side of the clip.
     if compare:
         require_agreement(_WHAT, result, function(*arguments), tolerance=1e-3)
@@ -72,6 +78,8 @@ def _compile(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[
     from torch.fx.experimental.proxy_tensor import make_fx
 
     leaves, structure = tree_leaves(arguments), tree_structure(arguments)
+    # A tensor that is given twice would be traced as one input, for all later calls too.
+    leaves = [leaf.detach() for leaf in leaves]
     module = make_fx(lambda *flat: function(*tree_unflatten(flat, structure)), DECOMPOSITIONS)(
         *leaves
     )

@@ -21,7 +21,7 @@ from fastc3po.state import State
 
 
 class GradientStep(PolicyStep):
-    reads: ClassVar[tuple[str, ...]] = ("policy_lr", "kl_stop", "entropy")
+    reads: ClassVar[tuple[str, ...]] = ("policy_lr", "kl_stop", "entropy", "bound_penalty")
 
     def __init__(self, actor: Actor, context: Context) -> None:
         super().__init__(actor, context)
@@ -36,7 +36,7 @@ class GradientStep(PolicyStep):
 
     def step(self, batch: Batch, remaining: Tensor) -> Figures:
         settings, rows = self.settings, batch.rows
-        rate = remaining * settings.policy_lr * faded_rate(batch, settings, remaining)
+        rate = remaining * settings.policy_lr * faded_rate(batch, settings)
         stopped = torch.zeros_like(remaining, dtype=torch.bool)
         epochs = torch.zeros_like(remaining, dtype=torch.int64)
         prepare = partial(self.before_minibatch, batch)
@@ -67,6 +67,8 @@ class GradientStep(PolicyStep):
             )
         if self.context.relative_limit and isinstance(policy, Gaussian):
             gains = gains - _out_of_reach(policy).square().sum(-1)
+        if self.settings.bound_penalty and isinstance(policy, Gaussian):
+            gains = gains - self.settings.bound_penalty * policy.overshoot()
         return -(gains + bonus * policy.entropy() if bonus else gains)
 
 

@@ -20,7 +20,9 @@ from fastc3po.learning.finite import count_non_finite
 from fastc3po.learning.learner import Learner
 from fastc3po.learning.rollout import Window, collect, first_episodes, joined
 from fastc3po.learning.rows import Rows
+from fastc3po.learning.schedule import Schedule, share_remaining
 from fastc3po.learning.shaping import Shaping, is_shaped
+from fastc3po.learning.wrappers.held_actions import HeldActions
 from fastc3po.state import State, copy_state, nest, section
 from fastc3po.worlds.protocol import TrainingWorlds
 from fastc3po.worlds.tasks import AnyTask, spaces_of
@@ -37,30 +39,36 @@ class Iteration:
     def __init__(
         self, task: AnyTask, worlds: TrainingWorlds, learner: Learner, group: ProcessGroup = ALONE
     ) -> None:
-        self.worlds, self.learner, self.group = worlds, learner, group
         self.settings = settings = learner.settings
+        hold = settings.action_repeat
+        worlds = HeldActions(worlds, learner.context) if hold > 1 else worlds
+        self.worlds, self.learner, self.group = worlds, learner, group
         self.step = self.number = 0
         ours, self._by_episode = isinstance(task, Task), settings.outcome == "episode"
         self._staggered = ours and not self._by_episode
         fixed = isinstance(task, Task) and not task.terminate_on_cost
-        self._episodes = EpisodeTracker(settings.worlds, task.episode_steps, fixed, worlds.device)
+        self._episodes = EpisodeTracker(
+            settings.worlds, task.episode_steps, fixed, worlds.device, hold
+        )
         alpha = settings.cost_tail_share
         self._tail = CostTail(alpha, settings, worlds.device) if alpha < 1 else None
-        self._shaping = Shaping(settings, worlds.device) if is_shaped(settings) else None
-        episode_steps = task.episode_steps if ours else None
-        self._length = episode_steps if self._by_episode else settings.window
+        self._shaping = Shaping(settings, fixed, worlds.device) if is_shaped(settings) else None
+        episode_actions = math.ceil(task.episode_steps / hold) if ours else None
+        self._length = episode_actions if self._by_episode else settings.window_steps // hold
         # Where lengths vary, the short episodes end first, so the long ones are waited for too.
         settling_steps = task.episode_steps * (1 if fixed else 2)
-        self._settling_windows = self._staggered * math.ceil(settling_steps / settings.window)
+        self._settling_windows = self._staggered * math.ceil(settling_steps / settings.window_steps)
         size = learner.policy.spaces.observation_size
         self._obs = torch.zeros(worlds.count, size, device=worlds.device)  # of the next window
+        self._pace = torch.ones((), dtype=torch.float64, device=worlds.device)  # of the schedule
 
         self._rollout: Callable[[], Window] = self._collect
         self._update: Callable[[Window, Tensor], tuple[Figures, Figures]] = self._learn
+        checked_by = self, learner.generator, learner.compilation.on_failure
         if learner.compilation.captured_rollout:
-            self._rollout = Captured("rollout", self._collect, self, learner.generator)
+            self._rollout = Captured("rollout", self._collect, *checked_by)
         if learner.compilation.captured_update:
-            self._update = Captured("update", self._learn, self, learner.generator)
+            self._update = Captured("update", self._learn, *checked_by)
 
     @property
     def finished(self) -> bool:
@@ -72,8 +80,7 @@ class Iteration:
         self._settle_worlds()
 
     def launch(self) -> None:
-        settings, device = self.settings, self.worlds.device
-        share = 1 - self.step / settings.total_steps if settings.anneal else 1.0
+        share, device = share_remaining(self.settings, self.step), self.worlds.device
         remaining = torch.full((), share, dtype=torch.float64, device=device)
         self._stopwatch = Stopwatch(device)
         if self._by_episode and self.number:
@@ -104,13 +111,18 @@ class Iteration:
         parts = self.group.poll(nest(obs=self._obs.cpu(), worlds=self.worlds.snapshot()))
         worlds = {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
         counts = {"step": torch.tensor(self.step), "iteration": torch.tensor(self.number)}
+        counts["schedule_left"] = self._pace * share_remaining(self.settings, self.step)
         return self.learner.state() | worlds | counts | self._tallies()
 
     def restore(self, state: State, keep_worlds: bool = True) -> None:
         """Raises KeyError or ValueError if `state` is of another shape."""
         self.learner.restore(state)
         self.step, self.number = int(state["step"]), int(state["iteration"])
-        copy_state(state, self._tallies())
+        tallies = self._tallies()
+        # Earlier formats remembered no lengths.
+        none = {k: torch.zeros_like(x) for k, x in tallies.items() if "shaping.lengths" in k}
+        copy_state(none | state, tallies)
+        self._pace.copy_(state["schedule_left"] / (share_remaining(self.settings, self.step) or 1))
         if keep_worlds:
             copy_state({"obs": self.group.part(state["obs"])}, {"obs": self._obs})
             worlds = section(state, "worlds")
@@ -139,18 +151,19 @@ class Iteration:
         faults = count_non_finite(stages, "Make the environment give finite numbers.", self.group)
         rows = Rows(window, self.group)
         progress = self._episodes.progress(window) if self._tail or self._shaping else None
-        figures = {"steps": rows.size} | self._episodes.record(window, self.settings.penalty)
+        figures = {"steps": rows.steps} | self._episodes.record(window, self.settings.penalty)
         length = self._episodes.mean_length
-        spending = Spending(window.cost, window.cost.sum(dtype=torch.float64) / rows.size * length)
+        spending = Spending(window.cost, window.cost.sum(dtype=torch.float64) / rows.steps * length)
         if self._tail and progress:
             self._tail.remember(progress)
             spending = self._tail.spending(spending, progress, length)
             figures["cost_tail_estimate"] = spending.level
-        easing, payments = Easing(self.settings, remaining, rows.size), None
+        schedule = Schedule.of(self.settings, remaining, self._pace, rows.steps)
+        easing, payments = Easing(self.settings, schedule), None
         if self._shaping and progress:
             payments = self._shaping.payments(window, progress, length, easing.penalty)
         learnt, later = self.learner.update(
-            window, rows, spending, length, remaining, easing, payments
+            window, rows, spending, length, schedule, easing, payments
         )
         return figures | learnt, faults | later
 
@@ -179,6 +192,7 @@ def learner_bytes(task: AnyTask, settings: Settings) -> int:
     floats = 10 * spaces.observation_size + 6 * spaces.action_size + 32 + 2 * max(hidden)
     floats += find_algorithm(settings.algo).policy_step.floats_per_row(settings)
     length = settings.window if settings.outcome == "window" else task.episode_steps
+    length = math.ceil(length / settings.action_repeat)
     parameters = (spaces.observation_size + sum(hidden)) * max(hidden)
     return 4 * (floats * settings.worlds * length + 12 * parameters)
 

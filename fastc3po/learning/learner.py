@@ -17,6 +17,7 @@ from fastc3po.learning.finite import count_non_finite
 from fastc3po.learning.ranking import Ranker, Ranking
 from fastc3po.learning.rollout import Window
 from fastc3po.learning.rows import Rows
+from fastc3po.learning.schedule import Schedule
 from fastc3po.learning.shaping import Payments
 from fastc3po.models.mirror import UNCHANGED, mirror_gradients, mirror_weights
 from fastc3po.models.networks import ValueNetwork, seeded
@@ -43,9 +44,11 @@ class Learner:
         is_relative = not has_rule or settings.limit_rule == "relative"
         self._relative = algorithm.constrained and is_relative
         context = Context(settings, device, self.generator, compilation, self._relative)
+        self.context = context
         layers, normaliser = self.policy.actor.layers, self.policy.normaliser
         self._forward = context.forward_pass(layers)
         self._forward_raw = context.forward_pass(lambda obs: layers(normaliser(obs)))
+        self._normalise = context.forward_pass(normaliser)
         self._ranker = Ranker(settings, device)
         with seeded(settings.seed + 2**30):  # for any networks of their own
             self._policy_step = algorithm.policy_step(self.policy.actor, context)
@@ -84,22 +87,29 @@ class Learner:
         rows: Rows,
         spending: Spending,
         episode_steps: Tensor,
-        remaining: Tensor,
+        schedule: Schedule,
         easing: Easing,
         payments: Payments | None = None,
     ) -> tuple[Figures, Figures]:
         """Learn from `window`. Gives the metrics, and the counts of non-finite stages.
 
-        Episodes last about `episode_steps` [], and `remaining` [] scales the steps. Any
-        `payments` already hold the risk profile, so nothing is weighted by rank.
+        Episodes last about `episode_steps` [] of the simulator's. Any `payments` already hold the
+        risk profile, so no window is weighted by its rank.
         """
         settings, normaliser, ranker = self.settings, self.policy.normaliser, self._ranker
-        seen = window._replace(obs=normaliser(window.obs), final_obs=normaliser(window.final_obs))
+        obs, final_obs = (
+            self._normalise(each.flatten(0, 1)).view_as(each)
+            for each in (window.obs, window.final_obs)
+        )
+        seen = window._replace(obs=obs, final_obs=final_obs)
         figures: Figures = {}
+        remaining = schedule.remaining
 
         ranked = gains = window.reward - easing.penalty * window.cost
         by_window = settings.outcome == "window"
-        share = settings.window / episode_steps if by_window else torch.ones_like(episode_steps)
+        share = (
+            settings.window_steps / episode_steps if by_window else torch.ones_like(episode_steps)
+        )
         if settings.ladder == "base":  # equation 10. Centring again would move its baseline.
             sums = gains.sum(0)
             advantages = easing.blend(sums - sums.mean(), ranker.above_baseline(sums, share))
@@ -117,9 +127,10 @@ class Learner:
             cost_advantages, unit, figures["cost_value_loss"] = self._cost_advantages(
                 seen._replace(cost=spending.steps), rows, remaining
             )
-            costs = Costs(cost_advantages, spending.level, 1 / (unit * episode_steps))
+            episode_rows = episode_steps * (rows.size / rows.steps)
+            costs = Costs(cost_advantages, spending.level, 1 / (unit * episode_rows))
             if self._multiplier:
-                weight = figures["multiplier"] = self._multiplier.update(spending.level, rows.size)
+                weight = figures["multiplier"] = self._multiplier.update(spending.level, rows.steps)
                 advantages = (advantages - weight * cost_advantages) / (1 + weight)
                 price = weight * spread / unit if self._relative else weight  # in reward
                 ranked = gains - price * spending.steps
@@ -128,9 +139,11 @@ class Learner:
         # Weights are never negative, so weighting A is weighting the clipped objective.
         weighted = rows.share(advantages * easing.blend(1, ranking.weights))
         obs, actions = seen.obs.flatten(0, 1), window.actions.flatten(0, 1)
-        batch = Batch(self.policy.actor, self._forward, rows, obs, actions, weighted, costs)
+        batch = Batch(
+            self.policy.actor, self._forward, rows, schedule, obs, actions, weighted, costs
+        )
         figures |= self._policy_step.step(batch, remaining)
-        fade_noise(batch, settings, remaining)
+        fade_noise(batch, settings)
         # Only now, so that the rollout and the update saw the same normaliser.
         normaliser.absorb(window.obs.flatten(0, 1), rows.live, rows.group)
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from fastc3po.learning import muon
 from fastc3po.learning.context import Context
 from fastc3po.learning.rows import Minibatch, Rows
 from fastc3po.state import State, nest
@@ -17,17 +18,25 @@ Data = TypeVar("Data", bound=tuple)  # a named tuple of tensors, with a row each
 
 
 class Optimiser(Generic[Data]):
-    """Adam on one network. `losses` maps m rows to [m], and gradients are summed over processes."""
+    """Adam on one network, or Muon on its hidden matrices and Adam on the rest.
+
+    `losses` maps m rows to [m], and gradients are summed over processes.
+    """
 
     def __init__(
         self, network: nn.Module, losses: Callable[[Data], Tensor], context: Context
     ) -> None:
-        self._parameters: list[Tensor] = list(network.parameters())
+        self._named: list[Tensor] = list(network.parameters())
+        is_muon = context.settings.optimiser == "muon"
+        self._matrices = muon.hidden_matrices(network) if is_muon else []
+        self._parameters = list(dict.fromkeys([*self._matrices, *self._named]))
+        self._split = sum(map(_padded, self._matrices))  # where Adam's share of a vector begins
         self._losses, self._max_grad_norm = losses, context.settings.max_grad_norm
         self._gradient = context.fused(self._differentiate)
+        self._muon = context.fused(self._after_muon)
         # The parameters become views of one vector, since a step costs by the tensor.
         self._weights = _flatten([each.detach() for each in self._parameters])
-        for parameter, view in zip(self._parameters, self._views(self._weights), strict=True):
+        for parameter, view in _views(self._weights, self._parameters).items():
             parameter.data = view
         # Made now, where torch.optim.Adam would wait for its first step and replace them on resume.
         self._mean, self._square = torch.zeros_like(self._weights), torch.zeros_like(self._weights)
@@ -44,7 +53,8 @@ class Optimiser(Generic[Data]):
         prepare: Callable[[Minibatch], None] = lambda _: None,
     ) -> Tensor:
         """Gives the mean loss, []. Where `skip` [] is true, it changes nothing."""
-        losses, rate, skip = [], rate.float(), None if skip is None else skip.float()
+        losses, rate = [], rate.float()
+        skip = torch.zeros_like(rate) if skip is None else skip.float()
         for minibatch in minibatches:
             prepare(minibatch)
             gradient, loss = self._gradient(data, rows.live, minibatch)
@@ -53,20 +63,14 @@ class Optimiser(Generic[Data]):
         return rows.group.add(torch.stack(losses).mean())
 
     def state(self) -> State:
-        """As torch.optim.Adam names it."""
-        moments = zip(self._views(self._mean), self._views(self._square), strict=True)
+        """As torch.optim.Adam names it. Muon's momentum is the `exp_avg`."""
+        means, squares = (_views(each, self._parameters) for each in (self._mean, self._square))
         return nest(
             **{
-                str(index): {"exp_avg": mean, "exp_avg_sq": square, "step": self._steps}
-                for index, (mean, square) in enumerate(moments)
+                str(index): {"exp_avg": means[x], "exp_avg_sq": squares[x], "step": self._steps}
+                for index, x in enumerate(self._named)
             }
         )
-
-    def _views(self, vector: Tensor) -> list[Tensor]:
-        """Of the parameters' shapes, from [P]."""
-        pieces = vector.split([_padded(each) for each in self._parameters])
-        pairs = zip(pieces, self._parameters, strict=True)
-        return [piece[: each.numel()].view_as(each) for piece, each in pairs]
 
     @torch.enable_grad()
     def _differentiate(
@@ -78,18 +82,23 @@ class Optimiser(Generic[Data]):
         loss = (losses * live.index_select(0, indices)).sum() / size
         return _flatten(torch.autograd.grad(loss, self._parameters)), loss.detach()
 
-    def _descend(self, gradient: Tensor, rate: Tensor, skip: Tensor | None) -> None:
+    def _descend(self, gradient: Tensor, rate: Tensor, skip: Tensor) -> None:
+        split = self._split
+        excess = torch.linalg.vector_norm(gradient).div_(self._max_grad_norm).clamp_(min=1)
+        if split:
+            own = self._weights[:split], self._mean[:split]
+            torch._foreach_copy_(own, self._muon(*own, gradient[:split], excess, rate, skip))
         # Adam's hooks for mixed precision clip and skip the step within its own kernel.
         adam(
-            [self._weights],
-            [gradient],
-            [self._mean],
-            [self._square],
+            [self._weights[split:]],
+            [gradient[split:]],
+            [self._mean[split:]],
+            [self._square[split:]],
             [],
             [self._steps],
             fused=True,
             capturable=True,
-            grad_scale=torch.linalg.vector_norm(gradient).div_(self._max_grad_norm).clamp_(min=1),
+            grad_scale=excess,
             found_inf=skip,
             amsgrad=False,
             beta1=0.9,
@@ -99,6 +108,29 @@ class Optimiser(Generic[Data]):
             eps=1e-8,
             maximize=False,
         )
+
+    def _after_muon(
+        self,
+        weights: Tensor,
+        momentum: Tensor,
+        gradient: Tensor,
+        excess: Tensor,
+        rate: Tensor,
+        skip: Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        """The matrices' next `weights` and `momentum`, each flat."""
+        gradient = gradient / excess
+        later = gradient.lerp(momentum, muon.MOMENTUM)
+        ahead = _views(gradient.lerp(later, muon.MOMENTUM), self._matrices)  # Nesterov's
+        step = _flatten(muon.orthogonalised(list(ahead.values())))
+        moved = weights - muon.RATE_FACTOR * rate * step
+        return weights.where(skip > 0, moved), momentum.where(skip > 0, later)
+
+
+def _views(vector: Tensor, parameters: list[Tensor]) -> dict[Tensor, Tensor]:
+    """Each parameter's part of a `vector` [P] that `_flatten` made, in its shape."""
+    pairs = zip(vector.split([_padded(each) for each in parameters]), parameters, strict=True)
+    return {each: piece[: each.numel()].view(each.shape) for piece, each in pairs}
 
 
 def _flatten(tensors: Sequence[Tensor]) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fastc3po.config.settings import Settings
 from fastc3po.learning.context import Figures
-from fastc3po_kernels import MAX_TRITON_OUTCOMES, Backend, rank_weights
+from fastc3po_kernels import MAX_TRITON_OUTCOMES, Backend, rank_integral, rank_weights
 
 _MOST_NEEDED = 2**16
 
@@ -76,7 +76,7 @@ class Ranker:
     def psi(self, outcomes: Tensor) -> Callable[[Tensor], Tensor]:
         """ψ for episodes that are distributed as `outcomes` [N]. It takes values of any shape."""
         whole = outcomes.new_ones(())
-        of_utility = _psi(self._utility(outcomes, outcomes, whole).sort().values, self._tables)
+        of_utility = _psi(self._utility(outcomes, outcomes, whole), self._tables)
         return lambda values: of_utility(self._utility(values, outcomes, whole))
 
     def step_utilities(self, gains: Tensor, share: Tensor) -> Tensor:
@@ -113,28 +113,23 @@ class Ranker:
         return self._profile._utility(values.double(), outcomes.double(), share)
 
 
-def _psi(ordered: Tensor, tables: _Tables) -> Callable[[Tensor], Tensor]:
-    """ψ = ∫ u′ w′(F) as a function of u, from a sample of utilities [N], lowest first."""
-    last = len(ordered) - 1
-    # ψ is piecewise linear in u. It bends at each outcome, and where losses turn to gains.
-    turn = ordered.new_zeros(1).clamp(ordered[:1], ordered[-1:])
-    knots = torch.cat([ordered, turn]).sort().values
-    above = torch.searchsorted(ordered, knots[:-1], right=True)
-    loss, gain = (each[(above - 1).clamp(0, last)] + each[above.clamp(0, last)] for each in tables)
-    slopes = loss.where(knots[:-1] < 0, gain) / 2
-    at_knots = torch.nn.functional.pad((knots.diff() * slopes).cumsum(0), (1, 0))
-
-    def psi(points: Tensor) -> Tensor:
-        piece = (torch.searchsorted(knots, points, right=True) - 1).clamp(0, last)
-        return at_knots[piece] + (points - knots[piece]) * slopes[piece]
-
-    return psi
+def _psi(utilities: Tensor, tables: _Tables) -> Callable[[Tensor], Tensor]:
+    """ψ = ∫ u′ w′(F) as a function of u, from a sample of `utilities` [N]."""
+    # ψ is piecewise linear in u. It bends at each outcome, and at 0, where losses turn to gains.
+    knots = torch.nn.functional.pad(utilities, (0, 1))
+    ranks, last = torch.arange(len(knots) + 1, device=knots.device), len(utilities) - 1
+    is_loss = ranks <= (utilities < 0).sum()
+    below = ranks - (~is_loss).long()
+    # Between two outcomes, w′ is the mean of their weights. Beyond the ends it stays as it was.
+    upper = below.maximum((utilities == utilities.min()).sum()).clamp(max=last)
+    loss, gain = (each[(upper - 1).clamp(min=0)] + each[upper] for each in tables)
+    slopes = loss.where(is_loss, gain) / 2
+    return lambda points: rank_integral(knots, slopes, points.flatten()).view(points.shape)
 
 
 def _exact_weights(utilities: Tensor, baseline: Tensor, tables: _Tables) -> Tensor:
     """[N] (ψ(R) - ψ(b)) / (u(R) - u(b)), from u(R) [N] and u(b) [1]."""
-    ordered = utilities.sort().values
-    psi = _psi(ordered, tables)
+    psi, ordered = _psi(utilities, tables), utilities.sort().values
 
     def level(points: Tensor) -> Tensor:
         return (points - baseline).abs() <= 1e-9 * ordered.abs().max()

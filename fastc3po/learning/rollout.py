@@ -1,6 +1,6 @@
-"""Collects T steps from each of N worlds, n of which are this process's.
+"""Collects T actions, and what each led to, from each of N worlds.
 
-On our tasks, nothing is read back to the host.
+Of those, n are this process's. On our tasks, nothing is read back to the host.
 """
 
 from collections.abc import Callable
@@ -28,9 +28,16 @@ class Window(NamedTuple):
     dropped_contacts: Tensor  # [T, N] int32
     # [T, N] bool: the steps that count, or None for all. At the others, the six above are 0.
     live: Tensor | None = None
+    held: Tensor | None = None  # [T, N] the simulator's steps under each action, or None for one
+
+    @property
+    def steps(self) -> Tensor:
+        """[T, N] the simulator's steps that count."""
+        steps = torch.ones_like(self.reward) if self.held is None else self.held
+        return steps if self.live is None else steps * self.live
 
 
-_SIGNALS = Window._fields[3:-1]
+_SIGNALS = Window._fields[3:-2]
 
 
 @torch.no_grad()
@@ -45,7 +52,7 @@ def collect(
 
     Without a `length`, it lasts until every world has ended an episode.
     """
-    rows, idle = [], []
+    rows, idle, held = [], [], []
     ended = torch.zeros(worlds.count, dtype=torch.bool, device=worlds.device)
     with single_threaded():
         for _ in range(length or MAX_EPISODE_STEPS):
@@ -54,6 +61,8 @@ def collect(
             rows.append((obs, actions, step.final_obs, *(getattr(step, key) for key in _SIGNALS)))
             if step.idle is not None:
                 idle.append(step.idle)
+            if step.steps is not None:
+                held.append(step.steps)
             obs = step.obs
             if length is None:
                 ended |= step.terminated | step.truncated
@@ -63,11 +72,12 @@ def collect(
             if length is None:
                 raise endless_episode()
     window = Window(*(torch.stack(column) for column in zip(*rows, strict=True)))
+    window = window._replace(held=torch.stack(held)) if held else window
     return (_restrict(window, ~torch.stack(idle)) if idle else window), obs
 
 
 def joined(window: Window, group: ProcessGroup) -> Window:
-    shared = {key: getattr(window, key) for key in (*_SIGNALS, "live")}
+    shared = {key: getattr(window, key) for key in (*_SIGNALS, "live", "held")}
     return window._replace(**{key: group.join(x, 1) for key, x in shared.items() if x is not None})
 
 

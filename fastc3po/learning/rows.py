@@ -25,6 +25,7 @@ class Rows:
         self._live = torch.ones_like(window.reward) if window.live is None else window.live.float()
         self.live = self.share(self._live)  # [b] 1 or 0
         self.size = self._live.sum(dtype=torch.float64)  # [] live rows in all
+        self.steps = window.steps.sum(dtype=torch.float64)  # [] the simulator's, under those rows
 
     def share(self, joined: Tensor) -> Tensor:
         """[T, N] to [b]."""

@@ -50,6 +50,8 @@ class Policy(nn.Module):
             self.register_buffer(name, tensor, persistent=False)
         if settings.clipped_actions and not bounded.all():
             raise InputError("Some actions have no limit to clip at. Pass --clipped-actions false.")
+        if settings.bound_penalty and not bounded.all():
+            raise InputError("Some actions have no limit to stay within. Pass --bound-penalty 0.")
 
         sizes = [spaces.observation_size, *settings.hidden, spaces.action_size]
         with seeded(settings.seed):
@@ -62,6 +64,9 @@ class Policy(nn.Module):
             )
         if settings.mirror and spaces.symmetry:
             mirror_weights(self.actor, *spaces.symmetry)
+        if spaces.ahead:
+            start = settings.initial_drive * torch.tensor(spaces.ahead)
+            self.actor.layers[-1].get_parameter("bias").detach().copy_(start)
 
     @torch.no_grad()
     def forward(self, obs: Any) -> Any:

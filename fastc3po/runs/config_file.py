@@ -14,6 +14,7 @@ from fastc3po.config.settings import (
     READERS,
     Settings,
     read_settings,
+    setting_name,
 )
 from fastc3po.errors import InputError
 from fastc3po.imports import names_code
@@ -74,7 +75,7 @@ def read_config(path: Path, *, imports: bool = False) -> Config:
     text, table = read_toml(path, "config file")
     config, seen = Config(path, imports), set()
     for key in in_reading_order(table):
-        name = key.lower().replace("-", "_")
+        name = setting_name(key)
         try:
             if name in seen:
                 raise InputError(f"{name} is set twice.")

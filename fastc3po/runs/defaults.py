@@ -8,16 +8,18 @@ from fastc3po.errors import InputError
 from fastc3po.imports import names_code
 from fastc3po.learning.algorithm import Algorithm
 from fastc3po.learning.algorithms import find_algorithm
-from fastc3po.learning.gradient_step import GradientStep
 from fastc3po.learning.ranking import outcomes_needed
 from fastc3po.learning.shaping import LEAST_EPISODES, is_shaped
+from fastc3po.learning.trust_region import TrustRegion
 from fastc3po.risk.custom import Unstored
 from fastc3po.worlds.gym_task import GymTask
 from fastc3po.worlds.tasks import AnyTask
 from fastc3po_envs import Task
 from fastc3po_envs.symmetry import symmetry_of
+from fastc3po_envs.worlds import AUTO
 
-BY_TASK = ("mirror", "ease_in")  # the settings whose default differs among our tasks
+# The settings whose default differs among our tasks.
+BY_TASK = ("mirror", "ease_in", "final_noise", "peak_noise")
 
 # Thousands of whole episodes would make a run a handful of updates.
 _EPISODE_WORLDS = 32
@@ -30,6 +32,10 @@ _OUTSIDE = {
     "steps": 300_000,
     "worlds": 8,
     "window": 256,
+    "bound_penalty": 0.0,
+    "initial_drive": 0.0,
+    "action_repeat": 1,
+    "optimiser": "adam",
     "policy_lr": 1e-3,
     "value_lr": 1e-3,
     "activation": "tanh",
@@ -43,14 +49,15 @@ _OUTSIDE = {
     "scale_values": True,
 }
 
-# A limit binds sampled actions, and a trust region bounds every change of the noise. So these
-# algorithms learn their noise, and do without what was tuned beside a set one.
-_BOUNDED = {"peak_noise": 0.0, "activation": "tanh", "gamma": 0.99, "lam": 0.9}
-
 _PAPER = {
     "outcome": "episode",
     "estimator": "paper",
     "worlds": 30,
+    "window": 32,
+    "bound_penalty": 0.0,
+    "initial_drive": 0.0,
+    "action_repeat": 1,
+    "optimiser": "adam",
     "hidden": (256, 256),
     "activation": "tanh",
     "mirror": False,
@@ -91,12 +98,16 @@ def complete_settings(
     algorithm = find_algorithm(chosen.get("algo", Settings.algo))
     values: dict[str, Any] = {"risk": algorithm.risk, "mirror": _is_symmetric(task)}
     if algorithm.constrained:
-        values["penalty"] = 0.0
+        # A limit binds what training measures, and a policy that kept it with held actions spent
+        # an eighth more once it acted at every step.
+        values |= {"penalty": 0.0, "action_repeat": 1}
     if chosen.get("outcome") == "episode":
         values["worlds"] = _EPISODE_WORLDS
     if isinstance(task, GymTask):
         values |= _OUTSIDE
     values |= {name: value for name, value in chosen.items() if name in READERS}
+    if isinstance(task, GymTask) and values["engine"] == AUTO:
+        values["engine"] = OUTSIDE_ENGINE
     for name, setting in algorithm.own_settings.items():
         values[name] = setting.read(chosen.get(name, setting.default))
     settings = Settings.of(_dependent(task, algorithm, Settings.of(values)) | values)
@@ -118,13 +129,14 @@ def complete_settings(
 def _dependent(task: AnyTask, algorithm: Algorithm, settings: Settings) -> dict[str, Any]:
     """The defaults that follow from the task and from other settings."""
     values: dict[str, Any] = {"estimator": "paper"} if settings.ladder == "base" else {}
-    if algorithm.constrained or not issubclass(algorithm.policy_step, GradientStep):
-        return values | _BOUNDED
-    if not _can_set_noise(settings):
+    # A trust region plans every change of the policy, which a set noise would overrule. A user's
+    # function may price actions, and under wide noise the clip then makes a limit the best one.
+    plans = issubclass(algorithm.policy_step, TrustRegion)
+    if plans or (isinstance(task, Task) and task.has_functions) or not can_set_noise(settings):
         values["peak_noise"] = 0.0
     # A policy keeps the habits that it learnt while eased, so only Push is worth it. A fixed layout
-    # may offer one choice of route, and a parent's care would be unlearnt.
-    if _is_random_push(task) and not settings.init:
+    # may offer one choice of route, a parent's care would be unlearnt, and a limit has no penalty.
+    if _is_random_push(task) and not settings.init and not algorithm.constrained:
         values["ease_in"] = _PUSH_EASE_IN
     return values
 
@@ -139,7 +151,7 @@ def _is_symmetric(task: AnyTask) -> bool:
     return not isinstance(task, GymTask) and symmetry_of(task) is not None
 
 
-def _can_set_noise(settings: Settings) -> bool:
+def can_set_noise(settings: Settings) -> bool:
     return not settings.entropy and 0 < settings.fade < 1
 
 
@@ -194,6 +206,11 @@ def require_consistent(task: AnyTask, settings: Settings) -> None:
         raise InputError(
             f"{task.name} is an outside environment, which trains eagerly. Leave out --compile on."
         )
+    if isinstance(task, GymTask) and settings.action_repeat > 1 and task.fixed_worlds:
+        raise InputError(
+            f"{task.name} is a vector environment, whose worlds cannot wait out a held action. "
+            "Return a single environment, or pass --action-repeat 1."
+        )
     if settings.mirror and not _is_symmetric(task):
         raise InputError(
             f"Left and right may differ in {task.name}, as in Circle, an outside environment, and "
@@ -201,7 +218,7 @@ def require_consistent(task: AnyTask, settings: Settings) -> None:
         )
     if isinstance(task, GymTask) and settings.lidar_power > 1 and not settings.init:
         raise InputError(f"{task.name} has no lidars that fastc3po knows. Pass --lidar-power 1.")
-    if settings.peak_noise and not _can_set_noise(settings):
+    if settings.peak_noise and not can_set_noise(settings):
         raise InputError("--peak-noise needs a --fade between 0 and 1, and no --entropy.")
     find_algorithm(settings.algo).check(settings)
 

@@ -22,12 +22,13 @@ from fastc3po.risk.custom import Unstored
 from fastc3po.runs.progress import Progress
 from fastc3po.worlds.gym_task import GymTask
 from fastc3po.worlds.protocol import MAX_EPISODE_STEPS, Worlds, endless_episode
-from fastc3po.worlds.tasks import AnyTask
+from fastc3po.worlds.tasks import AnyTask, spaces_of
 
 Columns = dict[str, NDArray[Any]]
 
 _WORLDS = {"cpu": 256, "cuda": 4096}  # enough to keep the device busy
 _COUNTS = ("length", "diverged", "dropped_contacts")
+_JUMPS = "jumps"  # steps in which some action moved by over half its range
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,6 +52,9 @@ class Evaluation:
         if cost["risk"] != "neutral":
             sources += f". The limit binds its {cost['risk']}, which is {cost['objective']:.2f}"
         objective = "not stored" if summary["objective"] is None else f"{summary['objective']:.2f}"
+        jumps = ""
+        if (share := summary["action_jumps"]) is not None:
+            jumps = f"Some action jumps by over half its range in {share:.1%} of steps.\n"
         return (
             f"{summary['task']} after {summary['step']:,} training steps: "
             f"{summary['episodes']:,} episodes, "
@@ -61,7 +65,7 @@ class Evaluation:
             f"Its J under {summary['risk']} is {objective}.\n"
             f"Cost: {cost['share_free']:.1%} of episodes free of it, "
             f"{cost['share_over_limit']:.1%} over the limit of {cost['limit']:g}{sources}\n"
-            f"Diverged episodes: {summary['diverged']:,}. "
+            f"{jumps}Diverged episodes: {summary['diverged']:,}. "
             f"Dropped contacts: {summary['dropped_contacts']:,}."
         )
 
@@ -87,7 +91,8 @@ def play(
     progress: bool = False,
 ) -> Columns:
     """Sums over episodes 0 to `episodes` - 1. Episode i is the first of world i."""
-    names = ("return", "cost", *_COUNTS, *task.cost_sources)
+    names = ("return", "cost", *_COUNTS, *task.cost_sources, _JUMPS)
+    half_range = (policy.high - policy.low) / 2
     generator = torch.Generator(env.device).manual_seed(seed)
     outside, starts = isinstance(task, GymTask), range(0, episodes, env.count)
     sums = torch.zeros(len(starts), env.count, len(names), dtype=torch.float64, device=env.device)
@@ -95,20 +100,22 @@ def play(
         for first, totals in zip(starts, sums, strict=True):
             obs, wanted = env.reset(seed, first_world=first), min(env.count, episodes - first)
             running = torch.arange(env.count, device=env.device) < wanted
-            broken = torch.zeros_like(running)
+            broken, last = torch.zeros_like(running), None
             for time in range(1, 1 + (MAX_EPISODE_STEPS if outside else task.episode_steps)):
                 # A NaN would pass for an action, and a discrete one for a choice.
                 broken |= running & ~obs.sum(1).isfinite()
                 if outside and broken.any():
                     break
                 choices = policy.distribution(obs)
-                step = env.step(
-                    policy.to_action(choices.sample(generator) if sample else choices.mode())
-                )
+                actions = policy.to_action(choices.sample(generator) if sample else choices.mode())
+                step, jumped = env.step(actions), torch.zeros_like(running)
+                if last is not None and not policy.spaces.choices:
+                    jumped = ((actions - last).abs() > half_range).any(1)
                 gains = (step.reward, step.cost, running, step.diverged, step.dropped_contacts)
-                totals += torch.column_stack([*gains, step.costs]).where(running[:, None], 0)
+                row = torch.column_stack([*gains, step.costs, jumped])
+                totals += row.where(running[:, None], 0)
                 running &= ~(step.terminated | step.truncated)
-                obs = step.obs
+                obs, last = step.obs, actions
                 if outside and not running.any():  # on our tasks, looking would stall a GPU
                     break
                 display.update(first + wanted * min(time / task.episode_steps, 0.999))
@@ -128,7 +135,9 @@ def play(
 def summarise(
     sums: Columns, task: AnyTask, settings: Settings, context: dict[str, Any]
 ) -> Evaluation:
-    reward, cost = sums["return"], sums["cost"]
+    sums = dict(sums)
+    reward, cost, jumps = sums["return"], sums["cost"], sums.pop(_JUMPS)
+    changes = max(1, (sums["length"] - 1).sum())  # An episode's first action follows none.
     outcome = reward - settings.penalty * cost
     summary = {
         "task": task.name,
@@ -152,6 +161,7 @@ def summarise(
             "objective": cost_objective(cost, settings.cost_tail_share),
         },
         "outcome": _spread(outcome) | _lower_tail(outcome),
+        "action_jumps": None if spaces_of(task).choices else float(jumps.sum() / changes),
         "diverged": int(sums["diverged"].sum()),
         "dropped_contacts": int(sums["dropped_contacts"].sum()),
     }

@@ -42,7 +42,7 @@ def library_versions() -> dict[str, str]:
 
 
 def physics_revision(engine: str) -> int:
-    """Today's. A run on an outside environment records the default engine's."""
+    """Today's. A run on an outside environment records `mjx`'s."""
     return PHYSICS_REVISIONS.get(engine, PHYSICS_REVISION)
 
 
@@ -131,6 +131,13 @@ class RunFolder:
         record["physics_revision"] = now["physics_revision"]
         self._write(config, record | {"resumed": [*record.get("resumed", []), now]})
 
+    def note_fallback(self, finding: str) -> None:
+        """A part of the path that was last recorded has failed, and runs eagerly."""
+        record = self.read_record()
+        latest = record.get("resumed", [record])[-1]
+        latest.setdefault("fallbacks", []).append(finding)
+        self._write_record(record)
+
     def read_record(self) -> dict[str, Any]:
         try:
             record = json.loads(self.record.read_text(encoding="utf-8-sig"))
@@ -152,6 +159,9 @@ class RunFolder:
     def _write(self, config: str, record: dict[str, Any]) -> None:
         self.require_unmoved()
         write_atomically(self.config, config.encode())
+        self._write_record(record)
+
+    def _write_record(self, record: dict[str, Any]) -> None:
         write_atomically(self.record, (json.dumps(record, indent=2) + "\n").encode())
         self._hold_record()
 
@@ -164,6 +174,7 @@ class RunFolder:
 
 def _circumstances(engine: str, device: str, kernels: str) -> dict[str, Any]:
     return {
+        "engine": engine,
         "physics_revision": physics_revision(engine),
         "device": device,
         "kernels": kernels,

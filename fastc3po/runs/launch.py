@@ -9,10 +9,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, overload
 
+import torch
+
 from fastc3po.config.settings import Settings, read_seeds
 from fastc3po.devices import resolve_device
 from fastc3po.distributed import join_group
 from fastc3po.errors import InputError, TrainingError
+from fastc3po.learning.schedule import share_remaining
 from fastc3po.risk import Profile
 from fastc3po.runs.config_file import format_config
 from fastc3po.runs.defaults import require_consistent, require_shareable
@@ -109,7 +112,7 @@ def plan_training(
     if in_company and group.size > 1:
         raise InputError("torchrun shares one run among its processes. Leave out --seeds.")
     parent = Parent(given["init"]) if given.get("init") else None
-    settings, identity = resolve(task, given, parent, group.size)
+    settings, identity = resolve(task, given, parent, group.size, device)
     folder = RunFolder(group.poll(path)[0])
     folder.require_vacant(format_config(task, settings))
     require_effect(request, settings)
@@ -176,6 +179,9 @@ def plan_resume(
             )
             if saved is None:
                 trainer.learner.adopt(_first_networks(run))
+            else:  # Before format 3, the schedule followed the stored total.
+                left = share_remaining(run._settings, step)
+                saved.setdefault("schedule_left", torch.tensor(left, dtype=torch.float64))
             if shown:
                 print(f"resuming from step {step}", flush=True)
             yield from trainer.resume(saved, stop)

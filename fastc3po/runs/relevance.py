@@ -4,12 +4,19 @@ from collections.abc import Collection
 
 import numpy as np
 
-from fastc3po.config.settings import ALGORITHMS, Settings
+from fastc3po.config.settings import ALGORITHMS, OUTSIDE_ENGINE, Settings
 from fastc3po.learning.algorithms import find_algorithm, own_setting_names
 from fastc3po.risk import Custom, Neutral
 from fastc3po.risk.custom import Unstored
 
-CONTINUOUS_ONLY = ("initial_log_std", "clipped_actions", "fade", "peak_noise")
+CONTINUOUS_ONLY = (
+    "initial_log_std",
+    "clipped_actions",
+    "fade",
+    "peak_noise",
+    "final_noise",
+    "bound_penalty",
+)
 
 _ONE_STEP = ("clip", "kl_stop")
 _NO_GAE = (*_ONE_STEP, "gamma", "lam", "bootstrap")
@@ -36,10 +43,13 @@ def unused_settings(
         f"under the profile {settings.risk}": ["tail"] * (not _has_steep_end(settings))
         + ["estimator"] * isinstance(settings.risk, Neutral),
         "where whole episodes are ranked": ["window"] * (settings.outcome == "episode"),
-        "with --anneal false": ["fade", "peak_noise", "ease_in"] * (not settings.anneal),
+        "with --anneal false": ["fade", "peak_noise", "final_noise", "ease_in"]
+        * (not settings.anneal),
+        "where the noise is learnt": ["final_noise"] * (not settings.peak_noise),
         "with no penalty and a neutral profile": ["ease_in"]
         * (not settings.penalty and isinstance(settings.risk, Neutral)),
         "without --eval-every": ["eval_episodes"] * (not settings.eval_every),
+        "on an outside environment": ["initial_drive"] * (settings.engine == OUTSIDE_ENGINE),
         "on discrete actions": CONTINUOUS_ONLY * discrete,
     }
     return {name: cause for cause, names in causes.items() for name in names}

@@ -1,8 +1,11 @@
 """From what a user asks for to a run's settings, identity and first networks."""
 
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import torch
 
 from fastc3po.config.settings import Settings
 from fastc3po.errors import InputError
@@ -16,6 +19,7 @@ from fastc3po.runs.named import read_named
 from fastc3po.runs.relevance import unused_settings
 from fastc3po.runs.stored import Run
 from fastc3po.state import State
+from fastc3po.worlds.engines import engine_on
 from fastc3po.worlds.gym_task import GymTask
 from fastc3po.worlds.tasks import AnyTask, TaskArgument, import_task, spaces_of
 
@@ -83,15 +87,23 @@ def read_request(
 
 
 def resolve(
-    task: AnyTask, given: dict[str, Any], parent: Parent | None, processes: int = 1
+    task: AnyTask,
+    given: dict[str, Any],
+    parent: Parent | None,
+    processes: int = 1,
+    device: torch.device | None = None,
+    defaults: dict[str, Any] | None = None,
 ) -> tuple[Settings, Identity]:
-    inherited = {}
+    """The engine `auto` is settled only for a `device`. Any `defaults` replace today's."""
+    inherited = dict(defaults or {})
     if parent:
-        inherited = parent.objective(given.get("algo"))
+        inherited |= parent.objective(given.get("algo"))
         if not parent.run._settings.mirror:
             inherited["mirror"] = False
         given = {name: getattr(parent.run._settings, name) for name in _NETWORKS} | given
     settings = complete_settings(task, given, processes, inherited)
+    if device:
+        settings = replace(settings, engine=engine_on(device, settings.engine, settings.worlds))
     origins = task_code(task) | method_code(settings) | (parent.facts if parent else {})
     return settings, identify(task, settings, origins)
 

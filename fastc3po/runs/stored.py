@@ -36,6 +36,7 @@ from fastc3po.worlds.protocol import Worlds
 from fastc3po.worlds.spaces import Spaces
 from fastc3po.worlds.tasks import AnyTask, TaskArgument, import_task, require_same_senses, spaces_of
 from fastc3po_envs.process import allowed_threads
+from fastc3po_envs.worlds import AUTO
 
 
 class Run:
@@ -82,12 +83,13 @@ class Run:
         episodes = whole(1, MAX_EPISODES)("episodes", episodes)
         seed = read_seed("seed", seed)
         task = self._fitting_task(task)
-        engine = self._engine_for(task, engine)
+        device = read_device("device", device)
+        engine = self._engine_for(task, engine, episodes, device)
         table = None if episodes_out is None else Path(episodes_out).expanduser()
         if table:
             require_output(table, EPISODES)
         policy, step = (self._new_policy(), 0) if untrained else self._read_policy(checkpoint)
-        with self._open(task, engine, episodes, read_device("device", device)) as env:
+        with self._open(task, engine, episodes, device) as env:
             sums = play(env, policy.to(env.device), task, episodes, seed, sample, progress)
         context = {
             "step": step,
@@ -227,12 +229,16 @@ class Run:
         require_same_senses(self._stored_task, self._spaces, task)
         return task
 
-    def _engine_for(self, task: AnyTask, given: str | None) -> str:
+    def _engine_for(self, task: AnyTask, given: str | None, episodes: int, device: str) -> str:
         outside = isinstance(task, GymTask)
         possible = (OUTSIDE_ENGINE,) if outside else (*fastc3po_envs.ENGINES, engines.REFERENCE)
-        if given is not None:
-            return choice(possible)("engine", given)
-        return self._settings.engine if self._settings.engine in possible else possible[0]
+        own = self._settings.engine if self._settings.engine in possible else AUTO
+        engine = own if given is None else choice((AUTO, *possible))("engine", given)
+        if engine != AUTO:
+            return engine
+        return (
+            OUTSIDE_ENGINE if outside else engines.engine_on(resolve_device(device), AUTO, episodes)
+        )
 
     def _open(
         self, task: AnyTask, engine: str, episodes: int, device_name: str

@@ -3,6 +3,7 @@
 import dataclasses
 import shlex
 import signal
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -14,7 +15,7 @@ import fastc3po_envs
 from fastc3po.config.settings import Settings
 from fastc3po.devices import describe_device, is_out_of_memory
 from fastc3po.distributed import ProcessGroup
-from fastc3po.errors import InputError, Interrupted, TrainingError
+from fastc3po.errors import CompilationError, InputError, Interrupted, TrainingError
 from fastc3po.learning.algorithms import find_algorithm
 from fastc3po.learning.context import Metrics
 from fastc3po.learning.iteration import Iteration, learner_bytes
@@ -65,6 +66,9 @@ class Trainer:
         self._device, self._resources, self._owner = device, resources, identity.digest
         self._keeper, self._callback = Keeper(folder, settings, identity.digest), callback
         compilation = choose_compilation(task, settings, device, group.size)
+        if settings.compile == "auto":
+            compilation = dataclasses.replace(compilation, on_failure=self._give_way)
+        self._unrecorded: list[str] = []  # the failures to which it has given way
         self._facts: dict[str, Any] = {
             "engine": settings.engine,
             "device": describe_device(device),
@@ -77,8 +81,9 @@ class Trainer:
             tensorboard_writer()
         count, engine = settings.worlds // group.size, settings.engine
         needed = learner_bytes(task, settings) // group.size
+        capture = compilation.on_failure if compilation.captured_steps else None
         worlds = resources.enter_context(
-            engines.open_task(task, engine, count, device, needed, compilation.captured_steps)
+            engines.open_task(task, engine, count, device, needed, capture)
         )
         if settings.eval_every and group.leads:
             count = batch_size(task, settings.eval_episodes, count, device)
@@ -169,6 +174,8 @@ class Trainer:
                     metrics |= self._test()
                 self._folder.require_unmoved()
                 self._log.append(metrics)
+                while self._unrecorded:
+                    self._folder.note_fallback(self._unrecorded.pop(0))
             unsaved_after_next = 2 * iteration.step - before - (self._saved_step or 0)
             if iteration.finished or unsaved_after_next > settings.steps / _CHECKPOINTS:
                 self._save()
@@ -184,6 +191,15 @@ class Trainer:
             self._keeper.offer(self.learner.policy, self._iteration.step)
             write_checkpoint(self._folder.checkpoint, state, self._owner)
         self._saved_step, self._saved_time = self._iteration.step, time.monotonic()
+
+    def _give_way(self, error: CompilationError) -> None:
+        """It is said even where progress is not shown, and by every process."""
+        print(
+            f"Warning, in {self._folder.path}: {error.finding} That part runs eagerly instead, "
+            "which is slower. Report this with the output of fastc3po doctor.",
+            file=sys.stderr,
+        )
+        self._unrecorded.append(error.finding)
 
     def _test(self) -> Metrics:
         task, settings = self._task, self._settings
@@ -204,7 +220,8 @@ class Trainer:
         settings, found = self._settings, self._facts
         batch = f"{settings.worlds:,} whole episodes"
         if settings.outcome == "window":
-            batch = f"{settings.worlds:,} windows of {settings.window:,} steps"
+            batch = f"{settings.worlds:,} windows of {settings.window_steps:,} steps"
+        batch += f", with actions held for {settings.action_repeat}" * (settings.action_repeat > 1)
         constrained = find_algorithm(settings.algo).constrained
         limit = f", cost limit {settings.cost_limit:g}" if constrained else ""
         limit += f" on its {settings.cost_risk}" * (settings.cost_tail_share < 1)

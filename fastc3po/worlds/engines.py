@@ -10,13 +10,14 @@ from torch import Tensor
 from fastc3po.config.readers import whole
 from fastc3po.config.settings import read_device
 from fastc3po.devices import require_memory, resolve_device
+from fastc3po.errors import OnFailure
 from fastc3po.worlds.gym_task import GymTask
 from fastc3po.worlds.gym_worlds import GymWorlds
 from fastc3po.worlds.protocol import Step, TrainingWorlds, Worlds
 from fastc3po.worlds.tasks import AnyTask
 from fastc3po_envs import Task
 from fastc3po_envs.catalog import TaskSource
-from fastc3po_envs.worlds import MAX_WORLDS, checked
+from fastc3po_envs.worlds import AUTO, MAX_WORLDS, checked, choose_engine
 
 if TYPE_CHECKING:
     from fastc3po.worlds.lite import LiteTensorWorlds
@@ -27,23 +28,28 @@ if TYPE_CHECKING:
 REFERENCE = "safety-gymnasium"
 
 
+def engine_on(device: torch.device, engine: str, count: int) -> str:
+    """`engine`, or the one that `auto` stands for."""
+    return choose_engine(engine, count, lambda: device.type == "cuda")
+
+
 def open_task(
     task: AnyTask,
     engine: str,
     count: int,
     device: torch.device,
     learner_bytes: int = 0,
-    captured: bool = False,
+    on_failed_capture: OnFailure | None = None,
 ) -> AbstractContextManager[TrainingWorlds]:
-    """`count` worlds of any task. `captured` is for `mjx` on a GPU."""
+    """`count` worlds of any task. Given `on_failed_capture`, `mjx` captures its step."""
     if isinstance(task, GymTask):
         require_memory(device, count, learner_bytes)
         return closing(GymWorlds(task, count, device))
-    return closing(open_simulator(task, engine, count, device, learner_bytes, captured))
+    return closing(open_simulator(task, engine, count, device, learner_bytes, on_failed_capture))
 
 
 def make_worlds(
-    task: TaskSource, count: int, engine: str = "mjx", device: str = "auto"
+    task: TaskSource, count: int, engine: str = AUTO, device: str = "auto"
 ) -> "Simulator":
     """`count` worlds of one of our tasks, whose `reset` and `step` take and give tensors."""
     count = whole(1, MAX_WORLDS)("count", count)
@@ -56,11 +62,11 @@ def open_simulator(
     count: int,
     device: torch.device,
     learner_bytes: int = 0,
-    captured: bool = False,
+    on_failed_capture: OnFailure | None = None,
 ) -> "Simulator":
     """Once it is clear that the worlds fit beside the learner."""
     task, engine = checked(task, engine)
-    if engine == "lite":
+    if engine_on(device, engine, count) == "lite":
         from fastc3po.worlds.lite import LiteTensorWorlds
         from fastc3po_envs.lite.worlds import memory_needed
 
@@ -70,7 +76,7 @@ def open_simulator(
 
     from fastc3po.worlds.mjx import MjxTensorWorlds
 
-    simulator = MjxTensorWorlds(task, count, device, captured)
+    simulator = MjxTensorWorlds(task, count, device, on_failed_capture)
     require_memory(device, count, count * simulator.worlds.env.bytes_per_world + learner_bytes)
     return simulator
 

@@ -38,10 +38,19 @@ def costs_of(step: tuple[Any, ...], count: int) -> tuple[NDArray[np.float64], ND
 
 
 class OnlyCost(gymnasium.Wrapper):
-    """Five values, with nothing in `info` but the cost."""
+    """Five values, with nothing in `info` but the cost. While `paused`, it takes no step."""
+
+    paused = False
+
+    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+        self._obs, info = self.env.reset(**options)
+        return self._obs, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        if self.paused:
+            return self._obs, 0.0, False, False, {"cost": 0.0}
         step: Any = self.env.step(action)
+        self._obs = step[0]
         return step[0], step[1], step[-3], step[-2], {"cost": cost_of(step) or 0.0}
 
 

@@ -17,11 +17,11 @@ from fastc3po.worlds.protocol import Step
 
 
 class GymWorlds:
-    """Its worlds cannot be staggered or saved."""
+    """Its worlds cannot be staggered or saved, and only copies of a single one can be paused."""
 
     def __init__(self, task: GymTask, count: int, device: torch.device) -> None:
         self.count, self.device = count, device
-        self._env = _make_vector(task, count)
+        self._env, self._copies = _make_vector(task, count)
         self._mode = AutoresetMode(self._env.metadata.get("autoreset_mode", "NextStep"))
         self._ended = np.zeros(count, bool)
 
@@ -32,7 +32,9 @@ class GymWorlds:
         self._ended = np.zeros(self.count, bool)
         return self._tensor(self._flatten(obs))
 
-    def step(self, actions: Tensor) -> Step:
+    def step(self, actions: Tensor, paused: Tensor | None = None) -> Step:
+        for index, copy in enumerate(self._copies):
+            copy.paused = paused is not None and bool(paused[index])
         space: Any = self._env.action_space
         chosen = actions.cpu().numpy().astype(space.dtype).reshape(space.shape)
         if isinstance(space, Box):  # float32 may have rounded past a float64 limit
@@ -86,7 +88,8 @@ class GymWorlds:
         return torch.tensor(np.asarray(array), dtype=dtype, device=self.device)
 
 
-def _make_vector(task: GymTask, count: int) -> VectorEnv:
+def _make_vector(task: GymTask, count: int) -> tuple[VectorEnv, list[OnlyCost]]:
+    """Also the single environments in it, unless the task makes it whole."""
     if task.fixed_worlds not in (None, count):
         raise InputError(
             f"{task.name} makes a vector environment of {task.fixed_worlds} worlds, not {count}. "
@@ -94,9 +97,10 @@ def _make_vector(task: GymTask, count: int) -> VectorEnv:
         )
     first = task.make()
     if isinstance(first, VectorEnv):
-        return first
+        return first, []
     envs: list[Any] = [first, *(task.make() for _ in range(count - 1))]
     if len({id(env.unwrapped) for env in envs}) < count:
         raise InputError(f"{task.name} must make a new environment each time that it is called.")
-    makers = [lambda env=env: OnlyCost(env) for env in envs]
-    return SyncVectorEnv(makers, copy=False, autoreset_mode=AutoresetMode.SAME_STEP)
+    copies = [OnlyCost(env) for env in envs]
+    makers = [lambda copy=copy: copy for copy in copies]
+    return SyncVectorEnv(makers, copy=False, autoreset_mode=AutoresetMode.SAME_STEP), copies

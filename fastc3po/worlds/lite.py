@@ -20,6 +20,8 @@ _TYPES = {np.float32: torch.float32, np.int32: torch.int32, np.bool_: torch.bool
 class LiteTensorWorlds:
     """On a GPU, a step is one launch on Torch's current stream, and the host does not wait."""
 
+    engine = "lite"
+
     def __init__(self, task: Task, count: int, device: torch.device) -> None:
         self.task, self.count, self.device = task, count, device
         if device.type == "cpu":
@@ -35,11 +37,22 @@ class LiteTensorWorlds:
         self.worlds.reset_into(shared, seed, stagger, first_world)
         return tensors.obs
 
-    def step(self, actions: Tensor) -> Step:
-        actions = checked_actions(actions, self.count, self.device)
+    def step(self, actions: Tensor, paused: Tensor | None = None) -> Step:
         tensors, shared = self._results()
-        self.worlds.step_into(shared, self._share(actions.contiguous()))
+        self.worlds.step_into(shared, *self._inputs(actions, paused))
         return Step(*tensors)
+
+    @property
+    def holds(self) -> bool:
+        return not self.task.has_functions
+
+    def hold(self, actions: Tensor, most: int, paused: Tensor | None = None) -> Step:
+        (tensors, shared), taken = (
+            self._results(),
+            torch.empty(self.count, dtype=torch.float32, device=self.device),
+        )
+        self.worlds.hold_into(shared, self._share(taken), most, *self._inputs(actions, paused))
+        return Step(*tensors, steps=taken)
 
     def snapshot(self) -> dict[str, Tensor]:
         return {name: torch.from_numpy(array) for name, array in self.worlds.snapshot().items()}
@@ -49,6 +62,10 @@ class LiteTensorWorlds:
 
     def close(self) -> None:
         """It holds nothing but memory."""
+
+    def _inputs(self, actions: Tensor, paused: Tensor | None) -> tuple[Any, Any]:
+        actions = checked_actions(actions, self.count, self.device).contiguous()
+        return self._share(actions), None if paused is None else self._share(paused)
 
     def _results(self) -> tuple[Transition[Tensor], Transition]:
         """New tensors, and the kernel's views of them."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fastc3po.devices import cuda_advice, is_out_of_memory
-from fastc3po.errors import InputError, compilation_error
+from fastc3po.errors import CompilationError, InputError, OnFailure
 from fastc3po.worlds.protocol import Step, checked_actions
 from fastc3po_envs import Task
 from fastc3po_envs.runtime import configure_jax
@@ -79,24 +79,41 @@ class Bridge:
 
 
 class MjxTensorWorlds:
-    """`mjx` as the learner's worlds. A `captured` step leaves its loops to the device."""
+    """`mjx` as the learner's worlds.
 
-    def __init__(self, task: Task, count: int, device: torch.device, captured: bool) -> None:
+    Given `on_failed_capture`, it captures its step, which leaves the loops to the device.
+    """
+
+    engine = "mjx"
+
+    def __init__(
+        self,
+        task: Task,
+        count: int,
+        device: torch.device,
+        on_failed_capture: OnFailure | None = None,
+    ) -> None:
         from fastc3po_envs.mjx.worlds import MjxWorlds
 
         self.task, self.count, self.device = task, count, device
         self.worlds = MjxWorlds(task, count, jax_device(device))
-        self._bridge, self._to_capture = Bridge(device), captured
+        self._bridge, self._on_failed_capture = Bridge(device), on_failed_capture
 
     def reset(self, seed: int = 0, *, stagger: bool = False, first_world: int = 0) -> Tensor:
         obs = self.worlds.reset(seed, stagger=stagger, first_world=first_world)
         return self._bridge.to_torch([obs])[0]
 
-    def step(self, actions: Tensor) -> Step:
+    def step(self, actions: Tensor, paused: Tensor | None = None) -> Step:
         actions = checked_actions(actions, self.count, self.device)
-        if self._to_capture:
-            self._capture()
-        return Step(*self._bridge.to_torch(self.worlds.step(self._bridge.to_jax(actions))))
+        if on_failure := self._on_failed_capture:
+            self._on_failed_capture = None
+            try:
+                self._capture()
+            except CompilationError as error:
+                on_failure(error)
+                self.worlds.captured = False
+        mask = None if paused is None else self._bridge.to_jax(paused)
+        return Step(*self._bridge.to_torch(self.worlds.step(self._bridge.to_jax(actions), mask)))
 
     def snapshot(self) -> dict[str, Tensor]:
         arrays = self.worlds.snapshot()
@@ -109,12 +126,12 @@ class MjxTensorWorlds:
         self._bridge.close()
 
     def _capture(self) -> None:
-        what, self._to_capture = "captured step of mjx", False
+        what = "captured step of mjx"
         try:
             alike = self.worlds.capture_step()
         except jax.errors.JaxRuntimeError as error:
             if is_out_of_memory(error):
                 raise
-            raise compilation_error(what, error) from error
+            raise CompilationError(what, error) from error
         if alike < ENOUGH_ALIKE:
-            raise compilation_error(what, f"only {alike:.0%} of worlds step as in its plain twin")
+            raise CompilationError(what, f"only {alike:.0%} of worlds step as in its plain twin")

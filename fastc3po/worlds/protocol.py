@@ -1,6 +1,6 @@
 """All that the learner knows of a simulator. N is worlds, D observations, A actions."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -25,6 +25,8 @@ class Step(NamedTuple):
     dropped_contacts: Tensor  # [N] int32
     # [N] bool: the world spent this step on its reset. None where no world ever does.
     idle: Tensor | None = None
+    # [N] the simulator's steps that it spans. None where that is always one.
+    steps: Tensor | None = None
 
 
 class Worlds(Protocol):
@@ -44,12 +46,27 @@ class Worlds(Protocol):
 
 
 class TrainingWorlds(Worlds, Protocol):
-    """An environment whose state goes into checkpoints."""
+    """An environment whose worlds can wait, and whose state goes into checkpoints."""
+
+    def step(self, actions: Tensor, paused: Tensor | None = None) -> Step:
+        """Worlds that are `paused` [N] stay as they are, and their rows mean nothing."""
 
     def snapshot(self) -> dict[str, Tensor]:
         """Tensors [N, ...] on the CPU. Empty if the state cannot be saved."""
 
     def restore(self, snapshot: dict[str, Tensor]) -> None: ...
+
+
+@runtime_checkable
+class HoldingWorlds(Protocol):
+    """Worlds that may have a fast path for a held action."""
+
+    @property
+    def holds(self) -> bool:
+        """Whether `hold` may be called."""
+
+    def hold(self, actions: Tensor, most: int, paused: Tensor | None = None) -> Step:
+        """Up to `most` steps as one, which ends where an episode does."""
 
 
 def checked_actions(actions: Tensor, count: int, device: torch.device) -> Tensor:

@@ -20,9 +20,11 @@ class Spaces:
     first_choice: int = 0
     # An outside environment's observation space, as `observations.structure_of` gives it.
     structure: list[Any] | None = field(default=None, compare=False)
-    # Only our own tasks tell these: the channels of obstacles' lidars, and the mirror image.
+    # Only our own tasks tell these: the channels of obstacles' lidars, the mirror image, and the
+    # action [A] that drives straight ahead.
     obstacle_channels: tuple[int, ...] = field(default=(), compare=False)
     symmetry: Symmetry | None = field(default=None, compare=False)
+    ahead: tuple[float, ...] = field(default=(), compare=False)
 
     @property
     def action_size(self) -> int:

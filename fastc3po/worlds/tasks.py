@@ -18,6 +18,8 @@ AnyTask = Task | GymTask
 # A name, a task file, a `Task`, or a function that makes a Gymnasium environment.
 TaskArgument = str | PathLike[str] | AnyTask | Callable[[], Any]
 
+_AHEAD = {"point": (1.0, 0.0), "car": (1.0, 1.0)}  # thrust and turn; the two wheels
+
 
 def import_task(given: TaskArgument) -> AnyTask:
     """For what the user gives now. MODULE:NAME may be an id, a `Task` or a function."""
@@ -62,6 +64,7 @@ def spaces_of(task: AnyTask) -> Spaces:
         (1.0,) * task.action_size,
         obstacle_channels=tuple(index for index, kind in channels if kind in OBJECT_KINDS),
         symmetry=symmetry_of(task),
+        ahead=_AHEAD[task.robot],
     )
 
 

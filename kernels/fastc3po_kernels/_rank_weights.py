@@ -1,4 +1,4 @@
-"""Weights by rank: the entry point and the Torch twin."""
+"""Weights by rank, and their integral: the entry points and the Torch twins."""
 
 import torch
 from torch import Tensor
@@ -30,6 +30,47 @@ def rank_weights(outcomes: Tensor, table: Tensor, *, backend: Backend = "auto") 
 
         return rank_weights_triton(outcomes, table)
     return _rank_weights_torch(outcomes, table)
+
+
+def rank_integral(
+    outcomes: Tensor, table: Tensor, points: Tensor, *, backend: Backend = "auto"
+) -> Tensor:
+    """Integrate the weight by rank from the worst outcome to each point: float64 [P], without grad.
+
+    The weight at x is `table[k]`, where k of the outcomes lie below x.
+
+    Args:
+        outcomes: float64 [N], in any order. They must be finite, which is not checked.
+        table: float64 [N + 1], also finite.
+        points: float64 [P]. A NaN gives a NaN.
+        backend: see `resolve_backend`.
+    """
+    for axis, name, tensor in (
+        ("N", "outcomes", outcomes),
+        ("N + 1", "table", table),
+        ("P", "points", points),
+    ):
+        check_tensors((axis,), **{name: (tensor, torch.float64)})
+        if tensor.device != outcomes.device:
+            raise ValueError(f"{name} is on {tensor.device}, but outcomes is on {outcomes.device}")
+    if len(table) != len(outcomes) + 1:
+        raise ValueError(f"table must have {len(outcomes) + 1} entries, got {len(table)}")
+    if resolve_backend(backend, outcomes.device) == "triton":
+        from fastc3po_kernels._rank_integral_triton import rank_integral_triton
+
+        return rank_integral_triton(outcomes, table, points)
+    return _rank_integral_torch(outcomes, table, points)
+
+
+@torch.no_grad()
+def _rank_integral_torch(outcomes: Tensor, table: Tensor, points: Tensor) -> Tensor:
+    ordered = outcomes.sort().values
+    # By rank: where its weight begins to apply, and the integral so far.
+    starts = torch.cat([ordered[:1], ordered])
+    levels = torch.nn.functional.pad((starts.diff() * table[:-1]).cumsum(0), (1, 0))
+    ranks = torch.searchsorted(ordered, points.contiguous())
+    start, level, weight = (each.index_select(0, ranks) for each in (starts, levels, table))
+    return level.addcmul_(points - start, weight)
 
 
 @torch.no_grad()

@@ -86,6 +86,6 @@ def test_jax_and_gymnasium_step_on_the_gpu():
     )
     np.testing.assert_allclose(ours, theirs, atol=1e-2)
 
-    many = gymnasium.make_vec("fastc3po/SafetyPointGoal2-v0", 64, engine="lite")
+    many = gymnasium.make_vec("fastc3po/SafetyPointGoal2-v0", 256, engine="lite")
     assert many.unwrapped.device.platform == "gpu"
-    np.testing.assert_allclose(many.reset(seed=0)[0], LiteWorlds(env.task, 64).reset(0), atol=1e-4)
+    np.testing.assert_allclose(many.reset(seed=0)[0], LiteWorlds(env.task, 256).reset(0), atol=1e-4)

@@ -13,6 +13,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from fastc3po_kernels._gae_triton import gae_triton
+from fastc3po_kernels._rank_integral_triton import rank_integral_triton
 from fastc3po_kernels._rank_weights_triton import rank_weights_triton
 
 
@@ -36,6 +37,8 @@ def compile_launches(capability):
         gae_triton(floats, floats, floats, flags, flags, 0.99, 0.95)
     for count in [1, 4096, 65_536]:
         rank_weights_triton(torch.empty(count), torch.empty(count))
+    for count, size in [(1, 1), (257, 65_536)]:
+        rank_integral_triton(*(torch.empty(x).double() for x in (count, count + 1, size)))
     return kernels
 
 

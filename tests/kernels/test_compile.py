@@ -20,6 +20,7 @@ def test_kernels_compile_for_sm_80_and_sm_90():
     launches = json.loads(output)
 
     names = [*["_gae_kernel"] * 2, *["_weigh_by_all_pairs"] * 2, "_sort_runs", "_weigh_by_search"]
+    names += ["_sort_by_counting", "_integrate"] * 2
     assert [(launch["target"], launch["name"]) for launch in launches] == [
         (target, name) for target in ("sm_80", "sm_90") for name in names
     ]

@@ -20,12 +20,13 @@ from fastc3po.learning.iteration import Iteration
 from fastc3po.learning.learner import Learner
 from fastc3po.learning.multiplier import RelativeMultiplier
 from fastc3po.risk import Custom
-from fastc3po.runs import compile_choice
+from fastc3po.runs import compile_choice, trainer
 from fastc3po.runs.compile_choice import choose_compilation, choose_kernels
 from fastc3po.runs.defaults import complete_settings
+from fastc3po.runs.request import resolve
 from fastc3po.worlds.tasks import find_task, spaces_of
 from tests.learner import recording
-from tests.learner.runs import SHORT_TASK, read_metrics, read_state, same_state
+from tests.learner.runs import SHORT_TASK, read_metrics, read_state, same_state, small
 from tests.learner.toys import Homing
 from tests.learner.updates import iterate
 
@@ -142,6 +143,77 @@ def test_a_fused_function_that_differs_from_its_twin_stops_the_run(monkeypatch):
         fusion.fuse(lambda x: (x + 1,))(torch.ones(3))
 
 
+def test_a_tensor_that_is_given_twice_at_first_may_differ_later():
+    add, ones = fusion.fuse(lambda x, y: (x + y,)), torch.ones(3)
+    assert add(ones, ones)[0].tolist() == [2] * 3 and add(ones, 5 * ones)[0].tolist() == [6] * 3
+
+
+def wrong_fusion(monkeypatch):
+    monkeypatch.setattr(
+        fusion, "_compile", lambda f, given: (None, tuple(x + 1 for x in f(*given)))
+    )
+    return Compilation(fused=True), "fused network failed"
+
+
+def wrong_graph(monkeypatch):
+    def record(function, generator):
+        replay, result = recording.record(function, generator)
+        return lambda: [replay(), replay()], result
+
+    monkeypatch.setattr(capture, "record", record)
+    return CAPTURED, "captured rollout failed"
+
+
+def broken_capture(monkeypatch):
+    def record(function, generator):
+        function()
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    monkeypatch.setattr(capture, "record", record)
+    return Compilation(captured_update=True), "captured update failed: operation not permitted"
+
+
+@pytest.mark.parametrize("fault", [wrong_fusion, wrong_graph, broken_capture])
+def test_under_auto_a_failed_path_gives_way_loudly_and_on_stops(fault, monkeypatch, capsys):
+    def train(out, **options):
+        return fastc3po.train(**small(steps=384, out=out, **options))
+
+    eager = train("eager", compile="off")
+    path, finding = fault(monkeypatch)
+    monkeypatch.setattr(trainer, "choose_compilation", lambda *_: path)
+    run = train("auto")
+    assert same_state(run, eager) and read_metrics(run) == read_metrics(eager)
+    assert finding in capsys.readouterr().err
+    fastc3po.resume("auto", 512, progress=False)
+    record = json.loads(Path("auto/run.json").read_text())
+    assert all(finding in each["fallbacks"][0] for each in (record, *record["resumed"]))
+    with pytest.raises(fastc3po.TrainingError, match=finding):
+        train("on", compile="on")
+
+
+def test_a_device_that_a_capture_left_unsound_stops_the_run(monkeypatch):
+    def record(*_):
+        monkeypatch.setattr(Iteration, "restore", lambda *_: torch.ones(2) @ torch.ones(3))
+        raise RuntimeError("an illegal memory access was encountered")
+
+    monkeypatch.setattr(capture, "record", record)
+    with pytest.raises(fastc3po.TrainingError, match="illegal memory access"):
+        iterate(started(Compilation(captured_update=True, on_failure=lambda _: None)))
+
+
+@pytest.mark.gpu
+def test_a_capture_that_the_driver_refuses_gives_way(monkeypatch):
+    update, failures = RelativeMultiplier.update, []
+    monkeypatch.setattr(RelativeMultiplier, "update", lambda *x: (y := update(*x)) + 0 * y.item())
+    path = dataclasses.replace(CAPTURED, on_failure=failures.append)
+    with torch.cuda.stream(own_stream(resolve_device("cuda"))):
+        eager, other = (started(each, device="cuda", algo="ppo-lag") for each in (EAGER, path))
+        for _ in range(3):
+            rows = (without_timings(iterate(each)) for each in (other, eager))
+            torch.testing.assert_close(*rows, rtol=1e-3, atol=1e-4)
+    assert len(failures) == 1
+
+
 def test_the_decompositions_give_what_they_replace():
     aten, points = torch.ops.aten, torch.linspace(-60, 60, 100_001)
     sigmoid = DECOMPOSITIONS[aten.sigmoid_.default](points.clone())
@@ -180,7 +252,7 @@ def test_a_damaged_cache_of_fused_code_is_only_a_miss(tmp_path, monkeypatch):
 
 
 def path_of(device=CUDA, task=SHORT_TASK, processes=1, **given):
-    settings = complete_settings(task, read_settings(given), processes)
+    settings = resolve(task, read_settings(given), None, processes, device)[0]
     return str(choose_compilation(task, settings, device, processes))
 
 

@@ -129,7 +129,7 @@ def test_the_multipliers_pace_is_set_by_steps_and_not_by_batches(batch):
 )
 def test_a_constrained_learner_ends_at_its_limit(algo, limit, worlds, steps):
     # The multiplier's settings are the defaults. The first policy spends 32.
-    options = {"gamma": 0, "epochs": 1, "minibatches": 4, "policy_lr": 0.02}
+    options = {"gamma": 0, "epochs": 1, "minibatches": 4, "policy_lr": 0.02, "window": 32}
     learner = new_learner(algo=algo, cost_limit=limit, worlds=worlds, steps=steps, **options)
     trainer, rows = Iteration(load_task("PointGoal1"), Throttle(worlds), learner), []
     trainer.start()
@@ -152,7 +152,7 @@ def test_an_excess_counts_in_full_only_after_a_fifth_of_the_run_and_a_shortfall_
 
 @pytest.mark.parametrize(("algo", "returns"), [("ppo-lag", True), ("ppo", False)])
 def test_under_a_limit_a_mean_far_past_its_clip_is_brought_back(algo, returns):
-    learner = new_learner(algo=algo, kl_stop=1e6, policy_lr=0.05)
+    learner = new_learner(algo=algo, kl_stop=1e6, policy_lr=0.05, bound_penalty=0)
     bias = learner.policy.actor.layers[-1].bias.detach().copy_(torch.tensor([5.0, -5.0]))
     for critic in learner._critics.values():  # so that every advantage is 0
         critic.network.value[-1].weight.data.zero_()

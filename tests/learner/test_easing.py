@@ -8,6 +8,7 @@ import torch
 
 from fastc3po.config.settings import Settings
 from fastc3po.learning.easing import Easing
+from fastc3po.learning.schedule import Schedule
 from fastc3po.runs.defaults import complete_settings
 from tests.learner.runs import SHORT_TASK, same_state
 from tests.learner.updates import coefficients, new_learner, window_of
@@ -17,9 +18,9 @@ WINDOW = window_of(REWARD, cost=torch.tensor(COST).float())
 
 
 def test_the_penalty_waits_and_then_rises_in_a_line():
-    settings = Settings(steps=100, worlds=10, window=1, penalty=3, ease_in=0.6)
+    settings = Settings(steps=100, worlds=10, window=1, action_repeat=1, penalty=3, ease_in=0.6)
     penalties = [
-        Easing(settings, torch.tensor(left / 10), torch.tensor(10)).penalty
+        Easing(settings, Schedule.of(settings, torch.tensor(left / 10), 1, 10)).penalty
         for left in range(10, 0, -1)
     ]
     np.testing.assert_allclose(penalties, [0, 0, 0, 1, 2, 3, 3, 3, 3, 3], atol=1e-5)
@@ -37,7 +38,9 @@ def test_an_early_update_is_a_neutral_one_without_a_penalty(ladder, monkeypatch)
 
 
 def test_even_a_run_of_one_update_ends_on_the_whole_objective(train):
-    assert same_state(train(steps=128), train(steps=128, ease_in=0.7, out="b"))
+    assert same_state(
+        train(steps=128, penalty=1), train(steps=128, penalty=1, ease_in=0.7, out="b")
+    )
     assert not same_state(train(out="c"), train(ease_in=0.7, out="d"))
 
 

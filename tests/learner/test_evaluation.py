@@ -5,10 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 
 import fastc3po
+from fastc3po.models.distributions import Gaussian
 from tests.learner.runs import SHORT_TASK
-from tests.learner.toys import Homing
+from tests.learner.toys import Countdown, Homing
 
 
 def play_alone(policy, world, seed):
@@ -63,3 +65,33 @@ def test_an_evaluation_repeats_exactly_and_says_how_it_acted(train, cli):
     assert "deterministic actions" in plain and "sampled actions" in sampled
     assert plain.splitlines()[1:] != sampled.splitlines()[1:]
     assert cli("eval run --episodes 8 --device cpu --sample")[1] == sampled
+
+
+class Clock(Countdown):
+    """Its limits are far apart, and differ."""
+
+    action_space = Box(np.float32([0, -100]), np.float32([10, 100]))
+
+
+@pytest.mark.parametrize(
+    ("means", "share"),
+    [
+        ([[-1, 0], [0.1, 0], [0.1, 0.9]], 0.5),
+        ([[-0.4, -0.6], [0.4, 0.6], [-0.7, -0.6]], 1),
+        ([[5, 0], [1, 0.9], [0.1, 0]], 0),  # What lies past a limit is no part of a move.
+    ],
+)
+def test_jumps_are_moves_of_over_half_an_actions_range_within_an_episode(means, share, monkeypatch):
+    run = fastc3po.train(Clock, steps=1, out="run", progress=False)
+    table = torch.tensor(means).float()
+    monkeypatch.setattr(
+        fastc3po.Policy, "distribution", lambda _, obs: Gaussian(table[obs[:, 0].long()], table[0])
+    )
+    evaluation = run.evaluate(11, progress=False)
+    assert evaluation.summary["action_jumps"] == share
+    assert f"its range in {share:.1%} of steps" in str(evaluation)
+
+
+def test_choices_have_no_jumps():
+    run = fastc3po.train(Countdown, steps=1, out="run", progress=False)
+    assert run.evaluate(1, progress=False).summary["action_jumps"] is None

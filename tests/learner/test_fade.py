@@ -52,10 +52,12 @@ def test_narrow_noise_and_runs_without_a_fade_are_left_alone(follow, log_std, op
     np.testing.assert_allclose(rates, RATE * LEFT)
 
 
-def test_a_set_noise_rises_to_its_peak_and_falls_again_whatever_it_was(follow):
-    path, _ = follow([4.5, -2.0], peak_noise=np.exp(2.3), fade=0.3)
-    heights = np.array([2 / 7, 4 / 7, 6 / 7, 1, 1, 1, 1, 2 / 3, 1 / 3, 0])
-    np.testing.assert_allclose(path, -0.5 + np.outer(heights, [2.8, 2.8]), atol=1e-4)
+@pytest.mark.parametrize(("final", "last"), [(0, -0.5), (np.exp(-1), -1)])
+def test_a_set_noise_rises_to_its_peak_and_falls_again_whatever_it_was(follow, final, last):
+    path, rates = follow([4.5, -2.0], peak_noise=np.exp(2.3), final_noise=final, fade=0.3)
+    logs = np.interp(np.arange(1, 11) / 10, [0, 0.35, 0.7, 1], [-0.5, 2.3, 2.3, last])
+    np.testing.assert_allclose(path, np.outer(logs, [1, 1]), atol=1e-4)
+    np.testing.assert_allclose(rates[7:], RATE * LEFT[7:] * np.exp((logs[6:9] - 2.3) / 2), 1e-4)
 
 
 @pytest.mark.parametrize("options", [{"fade": 0}, {"fade": 1}, {"entropy": 0.1}], ids=str)

@@ -30,6 +30,8 @@ OTHER = {
     **{"device": "auto", "compile": "off", "eval_every": 256, "eval_episodes": 3},
     **{"tensorboard": True, "label": "mine", "keep": "all", "entropy": 0.5, "activation": "relu"},
     **{"cost_risk": "cvar:0.3", "peak_noise": 3, "mirror": False, "lidar_power": 1, "ease_in": 0.9},
+    **{"action_repeat": 2, "optimiser": "adam", "bound_penalty": 9, "initial_drive": 0.5},
+    **{"final_noise": 0.1},
 }
 ELSEWHERE = {"preset", "engine", "init"}  # a preset acts through the others
 
@@ -60,6 +62,7 @@ def test_the_identity_changes_exactly_where_training_does(base, toy_simulator, m
     monkeypatch.setattr("fastc3po.runs.launch.require_effect", lambda *_: None)
     # Wide noise, a binding limit and a penalty, so that every setting has something to act on.
     base = {"steps": 384, "epochs": 2, "cost_limit": 9, "penalty": 0.01, "policy_lr": 0.03} | base
+    base |= {"initial_drive": 1, "kl_stop": 9}
     monkeypatch.setattr(
         "fastc3po.learning.learner.Learner.adopt",
         lambda self, _: self.policy.actor.log_std.data.add_(1),
@@ -199,13 +202,13 @@ def test_a_ranked_batch_grows_with_the_profile_and_keeps_its_updates(risk, world
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        ({}, ("shaped", 6, "silu")),
-        ({"algo": "ppo"}, ("shaped", 6, "silu")),
-        ({"algo": "trpo"}, ("shaped", 0, "tanh")),
-        ({"algo": "c3po-lag"}, ("shaped", 0, "tanh")),
+        ({}, ("shaped", 1.2, "silu")),
+        ({"algo": "ppo"}, ("shaped", 1.2, "silu")),
+        ({"algo": "trpo"}, ("shaped", 0, "silu")),
+        ({"algo": "c3po-lag"}, ("shaped", 1.2, "silu")),
         ({"entropy": 0.1}, ("shaped", 0, "silu")),
         ({"fade": 0}, ("shaped", 0, "silu")),
-        ({"ladder": "base"}, ("paper", 6, "silu")),
+        ({"ladder": "base"}, ("paper", 1.2, "silu")),
         ({"preset": "paper"}, ("paper", 0, "tanh")),
     ],
     ids=str,

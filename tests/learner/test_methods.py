@@ -118,7 +118,7 @@ def test_the_entropy_bonus_widens_the_noise_where_nothing_else_pays():
 def test_the_pages_method_is_short_and_keeps_its_limit(mine):
     assert len(MODULE.splitlines()) < 60
     options = {"gamma": 0, "epochs": 1, "minibatches": 4, "policy_lr": 0.02, "steps": "3M"}
-    learner = new_learner(algo="mine:SWITCH", cost_limit=15, worlds=1024, **options)
+    learner = new_learner(algo="mine:SWITCH", cost_limit=15, worlds=1024, window=32, **options)
     trainer, log = Iteration(load_task("PointGoal1"), Throttle(1024), learner), []
     trainer.start()
     while not trainer.finished:

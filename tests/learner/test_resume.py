@@ -150,8 +150,8 @@ def test_more_steps_extend_a_run_and_stretch_its_schedule(train, cli):
 
 
 def test_new_physics_keeps_the_learner_and_restarts_the_worlds(unfinished, cli, monkeypatch):
-    run, revision = unfinished(), fastc3po_envs.PHYSICS_REVISION
-    monkeypatch.setitem(fastc3po_envs.PHYSICS_REVISIONS, "mjx", revision + 1)
+    run, revision = unfinished(), fastc3po_envs.PHYSICS_REVISIONS["lite"]
+    monkeypatch.setitem(fastc3po_envs.PHYSICS_REVISIONS, "lite", revision + 1)
     monkeypatch.setattr(Homing, "restore", lambda *_: crash())
     status, _, error = cli("resume run")
     assert status == 0 and "the worlds restart" in error
@@ -251,8 +251,8 @@ def test_non_finite_training_stops_and_names_its_origin(
 ):
     step = Homing.step
 
-    def poisoned(env, actions):
-        result = step(env, actions)
+    def poisoned(*arguments):
+        result = step(*arguments)
         getattr(result, field)[3] = value
         return result
 

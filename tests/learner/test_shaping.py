@@ -1,5 +1,7 @@
 """Risk over whole episodes, learnt from windows: the payments' sum, and a known optimum."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -10,10 +12,13 @@ import fastc3po
 from examples.routes import MEANS, SPREADS, Routes
 from fastc3po.config.settings import Settings
 from fastc3po.errors import InputError
+from fastc3po.learning import ranking
 from fastc3po.learning.episodes import EpisodeTracker
 from fastc3po.learning.shaping import Shaping
 from fastc3po.risk import CVaR, Wang
 from fastc3po.runs.defaults import _OUTSIDE
+from fastc3po_kernels import rank_integral
+from tests.learner.runs import read_state, same_state
 from tests.learner.updates import window_of
 
 CPU = torch.device("cpu")
@@ -28,7 +33,7 @@ def test_an_episodes_payments_sum_to_psi_and_its_last_stake_follows_the_slope():
     window = window._replace(terminated=(torch.arange(6) == 5)[:, None].expand(6, count))
     tracker = EpisodeTracker(count, 9, False, CPU)
     tracker.restart(staggered=False)
-    shaping = Shaping(Settings(risk=Wang(eta), tail=0), CPU)
+    shaping = Shaping(Settings(risk=Wang(eta), tail=0), True, CPU)
     # They end before the 9 steps that are expected.
     amounts, stakes = shaping.payments(window, tracker.progress(window), torch.tensor(9.0), 2)
     paid = amounts.sum(0).numpy()
@@ -47,9 +52,55 @@ def test_a_steep_profile_remembers_enough_episodes_to_find_its_tail():
     window = window_of(outcomes[None], terminated=torch.ones(1, 2048, dtype=torch.bool))
     tracker = EpisodeTracker(2048, 1, False, CPU)
     tracker.restart(staggered=False)
-    shaping = Shaping(Settings(risk=CVaR(0.001), steps=1), CPU)
+    shaping = Shaping(Settings(risk=CVaR(0.001), steps=1), True, CPU)
     [paid], _ = shaping.payments(window, tracker.progress(window), torch.tensor(1.0), 0.05)
     assert 0 < (paid < paid.max()).double().mean() < 0.002
+
+
+def paid_for(lengths, rate, **settings):
+    """Payments [T, N] and live steps, for whole episodes that gain `rate` at every step."""
+    times, lengths = torch.arange(1, max(lengths) + 1)[:, None], torch.tensor(lengths)
+    live = times <= lengths
+    window = window_of(rate * live, terminated=times == lengths, live=live)
+    tracker = EpisodeTracker(len(lengths), len(times), False, CPU)
+    tracker.restart(staggered=False)
+    shaping = Shaping(Settings(**settings), False, CPU)
+    return shaping.payments(window, tracker.progress(window), lengths.double().mean(), 0), live
+
+
+@pytest.mark.parametrize("rate", [1.0, -1.0])
+def test_an_early_end_is_paid_no_lump(rate):
+    """A profile that is all but neutral must pay each step its own gain."""
+    (amounts, stakes), live = paid_for(list(range(20, 148)), rate, risk=Wang(1e-4))
+    # Eight quantiles miss the mean outcome by a half. A forecast's lump would be up to 63.
+    np.testing.assert_allclose(amounts, rate * live, atol=0.1)
+    np.testing.assert_allclose(stakes.before, 1, atol=0.01)
+
+
+def test_payments_of_episodes_that_end_early_sum_to_psi():
+    """Under cvar:0.5, ψ(R) is 2 × min(R, the median)."""
+    lengths = np.arange(20, 148)
+    (amounts, _), _ = paid_for(lengths.tolist(), 1.0, risk=CVaR(0.5))
+    assert np.ptp(amounts.sum(0).numpy() - 2 * np.minimum(lengths, 83.5)) < 1.01
+
+
+@pytest.mark.parametrize(
+    ("risk", "lengths"), [(Wang(0.75), [50] * 128), (CVaR(0.1), [50] * 100 + [*range(20, 48)])]
+)
+def test_where_ties_leave_psi_flat_a_step_is_paid_its_own_gain(risk, lengths):
+    (amounts, stakes), live = paid_for(lengths, -1.0, risk=risk)
+    assert torch.equal(amounts, -1.0 * live) and (stakes.after == 1).all()
+
+
+def test_the_default_ranks_its_outcomes_in_the_triton_kernel(train, monkeypatch):
+    pytest.importorskip("triton")
+    options = {"steps": 256, "device": "auto"}
+    twin = train(**options)
+    monkeypatch.setattr(ranking, "rank_integral", partial(rank_integral, backend="triton"))
+    kernel = train(out="kernel", **options)
+    torch.testing.assert_close(read_state(kernel), read_state(twin), rtol=1e-4, atol=1e-5)
+    monkeypatch.setattr(ranking, "rank_integral", lambda outcomes, table, points: points)
+    assert not same_state(train(out="unranked", **options), twin)
 
 
 def test_a_run_too_short_for_its_profile_is_refused():
@@ -58,6 +109,7 @@ def test_a_run_too_short_for_its_profile_is_refused():
 
 
 STILL_OUTSIDE = {"engine", "activation", "fade", "peak_noise", "lidar_power"}
+STILL_OUTSIDE |= {"action_repeat", "bound_penalty", "initial_drive"}
 IN_WINDOWS = {name: getattr(Settings, name) for name in _OUTSIDE.keys() - STILL_OUTSIDE}
 IN_WINDOWS |= {"steps": 200_000, "worlds": 128}
 SLOW = pytest.mark.slow

@@ -16,6 +16,7 @@ CASES = [
     {"steps": 384},
     {"steps": 384, "algo": "c3po-lag", "cost_limit": 5, "estimator": "exact"},
     {"steps": 384, "estimator": "shaped", "peak_noise": 2},
+    {"steps": 384, "action_repeat": 3},
     {"steps": 128, "algo": "cpo", "cost_limit": 5},
     {"steps": 640, "outcome": "episode", "risk": "cpt", "scale_values": True},
 ]

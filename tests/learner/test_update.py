@@ -90,10 +90,7 @@ def gae(gains, values, next_values, gamma, lam):
     return np.array([decay[: len(gains) - t] @ errors[t:] for t in range(len(gains))])
 
 
-LIMITED = 0.99, 0.9  # γ and λ under a cost limit
-
-
-def critic_gae(learner, name, gains, window, gamma=0.995, lam=0.95):
+def critic_gae(learner, name, gains, window, gamma=0.995, lam=0.97):
     values = (values_of(learner, name, obs) for obs in (window.obs, window.final_obs))
     return gae(gains, *values, gamma, lam)
 
@@ -149,8 +146,8 @@ def test_c3po_lag_ranks_by_priced_cost_and_weights_the_combined_advantage(monkey
     }
     learner = new_learner(algo="c3po-lag", tail=0, **price)
     window = window_of(REWARD, cost=torch.tensor(COST).float())
-    risks = critic_gae(learner, "cost_critic", COST, window, *LIMITED)
-    combined = standardised(critic_gae(learner, "critic", REWARD, window, *LIMITED))
+    risks = critic_gae(learner, "cost_critic", COST, window)
+    combined = standardised(critic_gae(learner, "critic", REWARD, window))
     combined = (combined - 3 * (risks - risks.mean())) / (1 + 3)
     expected = combined * wang_weights((REWARD - 3 * COST).sum(0))
     np.testing.assert_allclose(coefficients(learner, window, monkeypatch), expected, atol=1e-5)
@@ -160,8 +157,8 @@ def test_the_relative_rule_weighs_standardised_advantages_and_ranks_at_their_pri
     price = {"initial_multiplier": 3, "multiplier_lr": 0, "multiplier_gain": 0}
     learner = new_learner(algo="c3po-lag", tail=0, cost_limit=7, **price)
     window = window_of(REWARD, cost=torch.tensor(COST).float())
-    of_cost = 7 * critic_gae(learner, "cost_critic", COST / 7, window, *LIMITED)
-    of_reward = critic_gae(learner, "critic", REWARD, window, *LIMITED)
+    of_cost = 7 * critic_gae(learner, "cost_critic", COST / 7, window)
+    of_reward = critic_gae(learner, "critic", REWARD, window)
     combined = (standardised(of_reward) - 3 * standardised(of_cost)) / (1 + 3)
     expected = combined * wang_weights((REWARD - 3 * of_reward.std() / of_cost.std() * COST).sum(0))
     np.testing.assert_allclose(coefficients(learner, window, monkeypatch), expected, atol=1e-5)
@@ -268,9 +265,12 @@ def test_the_optimiser_is_torchs_adam_and_clipping_on_the_live_rows():
         obs: torch.Tensor
 
     live = torch.arange(60).view(6, 10) % 3 > 0
+    torch.manual_seed(0)
     window, ours = window_of(REWARD, live=live), torch.nn.Linear(3, 5)
     theirs, rows, data = copy.deepcopy(ours), Rows(window, ALONE), Data(window.obs.flatten(0, 1))
-    context = Context(Settings(max_grad_norm=2.5), torch.device("cpu"), torch.Generator(), EAGER)
+    context = Context(
+        Settings(max_grad_norm=2.5, optimiser="adam"), torch.device("cpu"), torch.Generator(), EAGER
+    )
     optimiser = Optimiser(ours, lambda some: ours(some.obs).square().sum(1), context)
     adam, norms = torch.optim.Adam(theirs.parameters(), 0.03), []
     for minibatches in rows.shuffles(8, 3, context.generator):

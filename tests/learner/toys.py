@@ -27,7 +27,17 @@ class Homing:
         self.time = worlds % self.task.episode_steps * stagger
         return self._observe()
 
-    def step(self, actions):
+    def step(self, actions, paused=None):
+        was = {name: getattr(self, name) for name in ("position", "time", "draws")}
+        step = self._step_all(actions)
+        if paused is None:
+            return step
+        for name, old in was.items():
+            mask = paused[:, None] if old.ndim == 2 else paused
+            setattr(self, name, old.where(mask, getattr(self, name)))
+        return step._replace(reward=step.reward.masked_fill(paused, torch.nan))  # It means nothing.
+
+    def _step_all(self, actions):
         before = self.position.norm(dim=1)
         self.position = self.position + 0.1 * actions.clamp(-1, 1)
         self.time = self.time + 1
@@ -133,7 +143,7 @@ class Throttle:
         self.luck = torch.Generator().manual_seed(seed)
         return torch.zeros(self.count, 3)
 
-    def step(self, actions):
+    def step(self, actions, paused=None):
         speed, obs = (actions[:, 0] + 1) / 2, torch.zeros(self.count, 3)
         reward = speed / 40 + torch.randn(self.count, generator=self.luck) / 8
         cost = (torch.rand(self.count, generator=self.luck) < speed**2 / 10).float()

@@ -9,6 +9,7 @@ from fastc3po.learning.gradient_step import GradientStep
 from fastc3po.learning.learner import Learner
 from fastc3po.learning.rollout import Window
 from fastc3po.learning.rows import Rows
+from fastc3po.learning.schedule import Schedule
 from fastc3po.runs.defaults import complete_settings
 from fastc3po.runs.named import read_named
 from fastc3po.worlds.spaces import Spaces
@@ -18,7 +19,8 @@ SPACES = Spaces(3, (-1.0, -1.0), (1.0, 1.0))
 
 
 def new_learner(**options):
-    settings = complete_settings(SHORT_TASK, read_named({"hidden": (4,), "worlds": 10} | options))
+    options = {"hidden": (4,), "worlds": 10, "action_repeat": 1} | options
+    settings = complete_settings(SHORT_TASK, read_named(options))
     return Learner(SPACES, settings, torch.device("cpu"))
 
 
@@ -36,8 +38,9 @@ def update(learner, window, episode_steps=20, remaining=1.0):
     numbers = torch.tensor([episode_steps, remaining], dtype=torch.float64)
     rows = Rows(window, ALONE)
     spending = Spending(window.cost, window.cost.sum() / rows.size * episode_steps)
-    easing = Easing(learner.settings, numbers[1], rows.size)
-    figures, faults = learner.update(window, rows, spending, *numbers, easing)
+    schedule = Schedule.of(learner.settings, numbers[1], 1, rows.steps)
+    easing = Easing(learner.settings, schedule)
+    figures, faults = learner.update(window, rows, spending, numbers[0], schedule, easing)
     assert not any(faults.values())
     return {name: figure.item() for name, figure in figures.items()}
 

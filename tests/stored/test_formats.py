@@ -1,4 +1,7 @@
-"""What each release stored still opens. Never redo a folder. Commit e7b3654 wrote format 1."""
+"""What each release stored still opens. Never redo a folder.
+
+Commit e7b3654 wrote format 1, and 0d5434d format 2.
+"""
 
 import json
 import shutil
@@ -16,13 +19,16 @@ from tests.envs.worlds import worlds_of
 from tests.learner.runs import read_metrics, read_state
 
 # Their defaults have changed, and this file, which no run wrote, gives none of them.
-CHANGED = ("limit_rule", "multiplier_lr", "mirror", "lidar_power")
+CHANGED = ("limit_rule", "multiplier_lr", "mirror", "lidar_power", "activation", "gamma", "lam")
+CHANGED += ("optimiser", "epochs", "policy_lr", "value_lr", "peak_noise", "final_noise")
+CHANGED += ("bound_penalty", "initial_drive")
 
 
 @pytest.fixture(autouse=True)
 def _in_a_copy(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "stored"))
-    shutil.copytree(Path(__file__).with_name("format-2"), tmp_path / "format-2")
+    for name in ("format-2", "format-3"):
+        shutil.copytree(Path(__file__).with_name(name), tmp_path / name)
 
 
 @pytest.mark.parametrize(
@@ -32,6 +38,7 @@ def _in_a_copy(tmp_path, monkeypatch):
         ("lite", 88, [0.01439700, 0.03380442]),
         ("../format-2/lite", 28, [-0.03809891, -0.01146524]),
         ("../format-2/defaults", 76, [0.02933168, -0.01091652]),
+        ("../format-3/defaults", 76, [0.17613442, -0.01507356]),
     ],
 )
 def test_a_policy_acts_as_it_did(run, size, action):
@@ -77,6 +84,28 @@ def test_a_run_of_format_2_goes_on_with_its_own_settings_and_kept_policy():
 def test_a_mirrored_shaped_and_eased_run_of_format_2_goes_on_as_it_did():
     last = read_metrics(fastc3po.resume("../format-2/defaults", steps=384, progress=False))[2]
     assert (last["value_loss"], last["kl"]) == pytest.approx((1.0114e-4, 8.133e-3), rel=0.01)
+
+
+def test_a_stopped_run_of_format_2_ends_as_the_release_ended_it():
+    ours = read_metrics(fastc3po.resume("../format-2/stopped", progress=False))
+    theirs = json.loads(Path("../format-2/stopped-metrics.json").read_text())
+    for row, expected in zip(ours, theirs, strict=True):
+        assert row == pytest.approx(expected, rel=0.01, abs=1e-6)
+
+
+def test_a_longer_total_does_not_undo_the_schedule_of_format_2():
+    rows = read_metrics(fastc3po.resume("../format-2/defaults", steps=1280, progress=False))
+    np.testing.assert_allclose([row["action_std"] for row in rows[2:]], np.exp(-0.5), rtol=1e-6)
+
+
+def test_a_sweep_of_format_2_is_not_trained_again(capsys):
+    assert main(["sweep", "../format-2/sweep.toml", "--out", "../format-2/sweep"]) == 0
+    assert "2 finished, 0 to do" in capsys.readouterr().out
+
+
+def test_a_run_of_format_3_goes_on_as_it_did():
+    last = read_metrics(fastc3po.resume("../format-3/defaults", steps=384, progress=False))[2]
+    assert (last["value_loss"], last["kl"]) == pytest.approx((5.5676e-04, 4.4625e-03), rel=0.01)
 
 
 def test_a_replay_ranks_episodes_under_todays_physics(capsys):

@@ -15,7 +15,7 @@ from fastc3po_envs.physics.bodies import PHYSICS_STEPS, TIME_STEP
 from fastc3po_envs.starts import checked_seed
 from fastc3po_envs.task import Task
 from fastc3po_envs.transition import Transition
-from fastc3po_envs.worlds import Worlds, checked, open_worlds
+from fastc3po_envs.worlds import Worlds, checked, choose_engine, open_worlds
 
 Info = dict[str, Any]
 
@@ -40,7 +40,8 @@ class OnWorlds:
         height: int = 256,
         camera_name: str | None = None,
     ) -> None:
-        self._task, self._engine = checked(task, engine)
+        self._task, engine = checked(task, engine)
+        self.engine = choose_engine(engine, count)
         self._count = count
         if render_mode not in (None, *RENDER_MODES):
             raise TaskError(f"The only render_mode is 'rgb_array', not {render_mode!r}.")
@@ -76,7 +77,7 @@ class OnWorlds:
     @cached_property
     def _worlds(self) -> Worlds:
         """Opened late: Gymnasium makes an environment to see its spaces, and then forks."""
-        worlds = open_worlds(self._task_of_worlds(), self._engine, self._count)
+        worlds = open_worlds(self._task_of_worlds(), self.engine, self._count)
         if self._snapshot:
             worlds.restore(self._snapshot)
             self._snapshot = None

@@ -15,7 +15,7 @@ from fastc3po_envs.task import MAX_STEPS, Task
 class SingleEnv(OnWorlds, gymnasium.Env[np.ndarray, np.ndarray]):
     _keeps_time = True
 
-    def __init__(self, task: TaskSource, engine: str = "mjx", **rendering: Any) -> None:
+    def __init__(self, task: TaskSource, engine: str = "auto", **rendering: Any) -> None:
         super().__init__(task, engine, 1, **rendering)
         self.observation_space, self.action_space = self._spaces()
         self._steps, self._running = 0, False

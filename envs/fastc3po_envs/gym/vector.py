@@ -22,7 +22,7 @@ class VectorEnv(OnWorlds, gymnasium.vector.VectorEnv):
         self,
         task: TaskSource,
         num_envs: int = 1,
-        engine: str = "mjx",
+        engine: str = "auto",
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         max_episode_steps: int | None = None,
         **rendering: Any,

@@ -32,6 +32,7 @@ class Cpu:
         self._model = build_model(task, self._threads)
         self._fewest = _FEWEST_PER_THREAD[task.robot]
         self._scratch = [np.zeros((self._threads, *shape), t) for shape, t in scratch_shapes(task)]
+        self._no_steps = self.empty((0,), np.float32)
         self._start_threads()
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -47,13 +48,22 @@ class Cpu:
         target[...] = values
 
     def launch(
-        self, command: int, worlds: Any, things: Any, actions: Any, paused: Any, out: Transition
+        self,
+        command: int,
+        worlds: Any,
+        things: Any,
+        actions: Any,
+        paused: Any,
+        out: Transition,
+        steps_taken: Any = None,
     ) -> None:
-        """The arguments are those of `run_worlds`."""
+        """The arguments are those of `run_worlds`, and of its batch."""
+        steps_taken = self._no_steps if steps_taken is None else steps_taken
         if self._process != os.getpid():  # A fork has none of its parent's threads.
             self._start_threads()
         kernel, threads = _kernel(), max(1, min(self._threads, len(worlds) // self._fewest))
-        shared = (command, Batch(self._model, worlds, things, *self._scratch), actions, paused, out)
+        batch = Batch(self._model, worlds, things, steps_taken, *self._scratch)
+        shared = (command, batch, actions, paused, out)
         with self._lock:
             if threads == 1:
                 return kernel(*shared, 0, 1)

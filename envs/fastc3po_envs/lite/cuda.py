@@ -92,6 +92,7 @@ class Cuda:
         self._card = cuda.current_context(gpu).device.uuid
         self._most_threads = most_gpu_threads(task)
         self._scratch: list[Any] = []
+        self._no_steps = self.empty((0,), np.float32)
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
         return cuda.device_array(shape, dtype, stream=self._stream())
@@ -114,9 +115,17 @@ class Cuda:
         return cuda.as_cuda_array(array, sync=False)
 
     def launch(
-        self, command: int, worlds: Any, things: Any, actions: Any, paused: Any, out: Transition
+        self,
+        command: int,
+        worlds: Any,
+        things: Any,
+        actions: Any,
+        paused: Any,
+        out: Transition,
+        steps_taken: Any = None,
     ) -> None:
-        """The arguments are those of `run_worlds`."""
+        """The arguments are those of `run_worlds`, and of its batch."""
+        steps_taken = self._no_steps if steps_taken is None else steps_taken
         threads = min(len(worlds), self._most_threads)
         if not self._scratch or len(self._scratch[0]) < threads:
             self._model = self.put(build_model(self._task, threads))
@@ -125,7 +134,7 @@ class Cuda:
         spread = _WARP
         while spread > 1 and threads * spread > _BUSY_WARPS * _WARP:
             spread //= 2
-        batch = Batch(self._model, worlds, things, *self._scratch)
+        batch = Batch(self._model, worlds, things, steps_taken, *self._scratch)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Grid size")  # Few worlds are the caller's choice.
             launch = _kernel()[-(-threads * spread // _BLOCK), _BLOCK, self._stream()]

@@ -18,6 +18,7 @@ ACT = 4  # Physics, and the standard reward and cost.
 FINISH = 8  # The next goal, the observation, and a new episode if this one has ended.
 DRAW = 16  # Draw a layout.
 START = 32  # Start an episode from its layout.
+AGAIN = 64  # Times k, with ACT and FINISH: up to k more steps, while the episode lasts.
 
 
 def blank_transition(task: Task, count: int, empty: Callable[..., Any]) -> Transition:
@@ -45,7 +46,7 @@ def example_arguments() -> tuple[int, Batch, np.ndarray, np.ndarray, Transition]
     """The first of `run_worlds`. Their types are the same for every task and size."""
     task = Task()
     scratch = (np.zeros((1, *shape), dtype) for shape, dtype in scratch_shapes(task))
-    batch = Batch(build_model(task), *blank_state(task, 1), *scratch)
+    batch = Batch(build_model(task), *blank_state(task, 1), np.zeros(1, np.float32), *scratch)
     return (
         0,
         batch,

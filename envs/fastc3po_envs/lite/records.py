@@ -203,6 +203,8 @@ CONTACT = _record(
     force=_floats(6),  # That would give the guess.
 )
 
+_MOST_COST_SOURCES = len(OBJECT_KINDS) + 2  # Vases have two, and walls one.
+
 TALLY = _record(  # The part of a thread's scratch whose size is the same for all tasks.
     physics_step=_INT,
     flown=_INT,  # The physics steps that gremlins outside the members have taken.
@@ -215,6 +217,7 @@ TALLY = _record(  # The part of a thread's scratch whose size is the same for al
     scaled=_floats(6, LANES),  # A cell of the factor, divided by its pivots.
     rates=_floats(2 * LANES),
     circle=_floats(PHYSICS_STEPS + 1, 2),  # Where gremlins' targets are, at each physics step.
+    held_costs=_floats(_MOST_COST_SOURCES),  # So far under a held action.
     touch=TOUCH,
     members=(_INT, _MOST_MOVERS),  # The things that move in each physics step.
     blocks=(BLOCK, _MOST_MOVERS + 1),
@@ -242,6 +245,7 @@ class Batch(NamedTuple):
     model: Any  # [1] MODEL, and then each thread's copy if the task varies
     worlds: Any  # [N] WORLD
     things: Any  # [N, M] THING
+    steps_taken: np.ndarray  # [N] float32 to fill under AGAIN, and otherwise empty
     tallies: Any  # [T] TALLY
     pairs: Any  # [T, Q] PAIR
     contacts: Any  # [T, C] CONTACT

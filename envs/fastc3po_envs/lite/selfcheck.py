@@ -6,9 +6,10 @@ from functools import cache
 import numpy as np
 
 from fastc3po_envs.checks import TaskError
+from fastc3po_envs.lite.launch import blank_transition
 from fastc3po_envs.lite.worlds import LiteWorlds
 from fastc3po_envs.task import ROBOTS, Objects, Task
-from fastc3po_envs.transition import ENOUGH_ALIKE, reported, share_alike
+from fastc3po_envs.transition import ENOUGH_ALIKE, Transition, reported, share_alike
 
 _WORLDS, _STEPS = 64, 4
 
@@ -25,7 +26,8 @@ def check_gpu(gpu: int) -> None:
 
 
 def trial(robot: str, count: int, gpu: int | None) -> np.ndarray:
-    """All that each world reports [N, ...], through collisions, a new goal, a NaN and a reset."""
+    """All that each world reports [N, ...], through collisions, a new goal, a NaN, a reset
+    and a held action."""
     one = Objects(1)
     task = Task(robot=robot, goal="push", vases=one, pillars=one, gremlins=one, episode_steps=3)
     if robot == "point":  # So that both ways through the kernel are tried.
@@ -45,4 +47,10 @@ def trial(robot: str, count: int, gpu: int | None) -> np.ndarray:
     actions[1, 0] = np.nan
     worlds = LiteWorlds(task, count, gpu)
     columns = [worlds.reset(0, layouts=[layout] * count)]
-    return np.column_stack([*columns, *(reported(worlds.step(action)) for action in actions)])
+    columns += [reported(worlds.step(action)) for action in actions]
+    runner = worlds.runner
+    out, taken = blank_transition(task, count, runner.empty), runner.empty((count,), np.float32)
+    worlds.hold_into(out, taken, _STEPS, runner.put(np.float32(actions[0])))
+    return np.column_stack(
+        [*columns, reported(Transition(*map(runner.get, out))), runner.get(taken)]
+    )

@@ -7,7 +7,7 @@ import numpy as np
 from fastc3po_envs import rules
 from fastc3po_envs.lite.conditions import set_conditions
 from fastc3po_envs.lite.jit import compiled, exact, inlined, single
-from fastc3po_envs.lite.launch import ACT, DRAW, FINISH, SEED, STAGGER, START
+from fastc3po_envs.lite.launch import ACT, AGAIN, DRAW, FINISH, SEED, STAGGER, START
 from fastc3po_envs.lite.layout import draw_goal, draw_layout, try_next_layout
 from fastc3po_envs.lite.lidar import read_lidars
 from fastc3po_envs.lite.physics import advance, place
@@ -66,11 +66,36 @@ def run_worlds(
                 if lowest.varies and command & ACT:
                     set_conditions(lowest, model, world)
                 scene = Scene(model, world, things, tally, pairs, contacts, cells)
-                _run(command, scene, actions, out, row)
+                steps = _hold(command, scene, actions, out, row)
+                if command >= AGAIN:
+                    batch.steps_taken[row] = np.float32(steps)
 
 
 @inlined
-def _run(command: int, scene: Scene, actions: np.ndarray, out: Transition, row: int) -> None:
+def _hold(command: int, scene: Scene, actions: np.ndarray, out: Transition, row: int) -> int:
+    """Gives how many times it ran, and leaves the sums of those steps in `out`."""
+    most, sums = 1 + command // AGAIN, scene.tally.held_costs
+    steps, reward, cost, dropped = 0, 0.0, 0.0, 0
+    while True:
+        steps += 1
+        _run(command, scene, actions, out, row, steps == most)
+        if steps > 1:
+            out.reward[row] += reward
+            out.cost[row] += cost
+            out.dropped_contacts[row] += dropped
+            for source in range(out.costs.shape[1]):
+                out.costs[row, source] += sums[source]
+        if steps == most or out.terminated[row] or out.truncated[row]:
+            return steps
+        reward, cost, dropped = out.reward[row], out.cost[row], out.dropped_contacts[row]
+        _copy(out.costs[row], sums)
+
+
+@inlined
+def _run(
+    command: int, scene: Scene, actions: np.ndarray, out: Transition, row: int, is_last: bool
+) -> None:
+    """Within a hold, only the step that `is_last`, or that ends the episode, is observed."""
     world, obs, final_obs = scene.world, out.obs[row], out.final_obs[row]
     first_step = 0
     if command & SEED:
@@ -98,14 +123,14 @@ def _run(command: int, scene: Scene, actions: np.ndarray, out: Transition, row: 
         terminated = not _move_goal(scene) or (scene.model.ends_on_cost and out.cost[row] > 0.0)
         truncated = diverged or world.step >= scene.model.episode_steps
         out.terminated[row], out.truncated[row], out.diverged[row] = terminated, truncated, diverged
-        _finish_observation(scene, final_obs, world.step)
+        if is_last or terminated or truncated:
+            _finish_observation(scene, final_obs, world.step)
+            _copy(final_obs, obs)
         if terminated or truncated:
             world.key[0], world.key[1] = fold_in(key_of(world.key), NEXT_EPISODE_STREAM)
             command |= DRAW | START
-        else:
-            _copy(final_obs, obs)
-            if not world.attempt_found:
-                try_next_layout(scene)
+        elif not world.attempt_found:
+            try_next_layout(scene)
 
     if command & DRAW:
         draw_layout(scene)

@@ -9,6 +9,7 @@ import numpy as np
 from fastc3po_envs.lite.cpu import Cpu
 from fastc3po_envs.lite.launch import (
     ACT,
+    AGAIN,
     DRAW,
     FINISH,
     SEED,
@@ -82,12 +83,11 @@ class LiteWorlds:
 
     def step_into(self, out: Transition, actions: Any, paused: Any = None) -> None:
         """`actions` [N, 2] are dense float32."""
-        if actions.shape != (self.count, 2):
-            raise ValueError(
-                f"The actions must have the shape {self.count, 2}, not {actions.shape}."
-            )
-        runner, state = self.runner, self._started()
-        arguments = (*state, actions, self._none_paused if paused is None else paused, out)
+        runner, state, arguments = (
+            self.runner,
+            self._started(),
+            self._for_step(out, actions, paused),
+        )
         if not self.task.has_functions:
             return runner.launch(ACT | FINISH, *arguments)
         require_jax()
@@ -97,6 +97,16 @@ class LiteWorlds:
         for target, values in zip((out.reward, out.cost), scores, strict=True):
             runner.write(target, np.array(values))
         runner.launch(FINISH, *arguments)
+
+    def hold_into(
+        self, out: Transition, taken: Any, most: int, actions: Any, paused: Any = None
+    ) -> None:
+        """Take `most` steps, from 2, in one launch. The task must have no functions of its own.
+
+        A world stops at its episode's end. `out` gets the sums, and `taken` [N] the count.
+        """
+        command = ACT | FINISH | AGAIN * (most - 1)
+        self.runner.launch(command, *self._for_step(out, actions, paused), taken)
 
     def goals_met(self) -> np.ndarray:
         return self.runner.get(self._started()[0])["goal_met"] != 0
@@ -126,6 +136,13 @@ class LiteWorlds:
         else:
             for target, values in zip(self._state, (worlds, things), strict=True):
                 self.runner.write(target, values)
+
+    def _for_step(self, out: Transition, actions: Any, paused: Any) -> tuple[Any, ...]:
+        if actions.shape != (self.count, 2):
+            raise ValueError(
+                f"The actions must have the shape {self.count, 2}, not {actions.shape}."
+            )
+        return *self._started(), actions, self._none_paused if paused is None else paused, out
 
     def _started(self) -> tuple[Any, Any]:
         if self._state is None:

@@ -47,7 +47,7 @@ class MjxWorlds:
             self._shard_size += _FEWEST_PER_CORE
         self._threads = ThreadPoolExecutor(self._shards)
         self._states: list[Leaves] = []
-        self._captured = False
+        self.captured = False
         self._programs: dict[tuple[str, Any, bool], Any] = {}
 
     @in_32_bits
@@ -72,7 +72,7 @@ class MjxWorlds:
         return self._join([state[".obs"] for state in self._states])
 
     @in_32_bits
-    def step(self, actions: Joined, paused: np.ndarray | None = None) -> Transition[Joined]:
+    def step(self, actions: Joined, paused: Joined | None = None) -> Transition[Joined]:
         require_jax()
         shards = list(zip(self._states, self._split(actions), strict=True))
         results = self._run(self._step_one, shards)
@@ -87,7 +87,7 @@ class MjxWorlds:
         """From now on, step by CUDA graphs. Gives the share of worlds that then step as before."""
         arguments = self._states[0], self._split(np.full((self.count, 2), 0.5, np.float32))[0]
         plain = self._run(self._step_one, [arguments])[0]
-        self._captured = True
+        self.captured = True
         captured = self._run(self._step_one, [arguments])[0]
         return share_alike(*(reported(Transition(*result[1])) for result in (captured, plain)))
 
@@ -110,7 +110,7 @@ class MjxWorlds:
     @in_32_bits
     def _run(self, of_one: Callable[..., Any], shards: list[tuple]) -> list[Any]:
         """`of_one` in every world."""
-        captured = self._captured and of_one == self._step_one
+        captured = self.captured and of_one == self._step_one
         name = (of_one.__name__, jax.tree.structure(shards[0]), captured)
         if name not in self._programs:
             self._programs[name] = compile_for(

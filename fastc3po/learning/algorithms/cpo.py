@@ -23,7 +23,7 @@ class ConstrainedTrustRegion(TrustRegion):
     def excess(self, batch: Batch) -> float:
         excess = batch.episode_cost - self.settings.cost_limit
         if self.settings.limit_rule == "relative":
-            excess = self._margin.update(batch.episode_cost, batch.rows.size)
+            excess = self._margin.update(batch.episode_cost, batch.steps)
         return float(excess * batch.cost_unit)
 
 

@@ -31,7 +31,7 @@ class ImproveThenProject(RatioClip):
         self.multiplier, self.is_projecting = self.zeros().float(), self.zeros().bool()
 
     def step(self, batch: Batch, remaining: Tensor) -> Figures:
-        self.multiplier.copy_(self.lagrange.update(batch.episode_cost, batch.rows.size))
+        self.multiplier.copy_(self.lagrange.update(batch.episode_cost, batch.steps))
         self.is_projecting.fill_(False)
         epochs = super().step(batch, remaining)["policy_epochs"]
         self.is_projecting.fill_(True)

@@ -26,7 +26,7 @@ class ExactPenalty(RatioClip):
         self.excess, self.slope = self.zeros(), self.zeros().float()
 
     def step(self, batch: Batch, remaining: Tensor) -> Figures:
-        self.excess.copy_(self.margin.update(batch.episode_cost, batch.rows.size) * batch.cost_unit)
+        self.excess.copy_(self.margin.update(batch.episode_cost, batch.steps) * batch.cost_unit)
         return super().step(batch, remaining)
 
     @torch.no_grad()

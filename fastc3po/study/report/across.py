@@ -65,12 +65,16 @@ def across_tasks(comparisons: Sequence[Comparison]) -> Across | None:
 
 
 def _left_to_the_task(comparisons: Sequence[Comparison]) -> Sequence[str]:
-    """Settings whose default depends on the task, unless they part the variants of some task."""
-    for comparison in comparisons:
-        kinds = {digest_of(_choices(variant, BY_TASK)) for variant in comparison.variants}
-        if len(kinds) < len(comparison.variants):
-            return ()
-    return BY_TASK
+    """Settings whose default depends on the task, but for those that part some task's variants."""
+    ignored: list[str] = []
+    for name in BY_TASK:
+        if all(
+            len({digest_of(_choices(variant, [*ignored, name])) for variant in each.variants})
+            == len(each.variants)
+            for each in comparisons
+        ):
+            ignored.append(name)
+    return ignored
 
 
 def _choices(variant: Variant, ignored: Sequence[str]) -> dict[str, Any]:

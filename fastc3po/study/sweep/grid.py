@@ -10,7 +10,7 @@ from typing import Any
 import tomli_w
 
 from fastc3po.config.readers import whole
-from fastc3po.config.settings import MAX_EPISODES, READERS, Settings
+from fastc3po.config.settings import MAX_EPISODES, READERS, Settings, setting_name
 from fastc3po.errors import InputError, suggest
 from fastc3po.learning.algorithms import own_setting_names
 from fastc3po.runs.config_file import Config, functions_of, in_reading_order, read_entry, read_toml
@@ -21,11 +21,13 @@ from fastc3po.runs.request import Parent, resolve
 from fastc3po.runs.scores import DEFAULT_EPISODES
 from fastc3po.study.records import MAX_RUNS
 from fastc3po.study.sweep.format_1 import format_1_digest
+from fastc3po.study.sweep.format_2 import format_2_digest
 from fastc3po.study.text import printable
 from fastc3po.worlds.gym_task import GymTask
 from fastc3po.worlds.tasks import AnyTask, require_same_senses, spaces_of
-from fastc3po_envs import TaskError
+from fastc3po_envs import ENGINES, TaskError
 from fastc3po_envs.catalog import line_of
+from fastc3po_envs.worlds import AUTO
 
 _KEYS = ("task", "episodes", "eval_tasks", *READERS)
 _SINGLE = (
@@ -42,8 +44,9 @@ class Trial:
     """One run of a sweep, with all that another machine needs to carry it out."""
 
     label: str
-    digest: str  # of its identity
-    format_1_digest: str  # what its folder is called, if a sweep of format 1 made it
+    digest: str  # of its identity, before any engine `auto` is settled
+    identities: list[str]  # the digests that its run may have: under `auto`, one for each engine
+    former_names: list[str]  # how its folder's name ends, if a sweep of an earlier format made it
     config: str  # as `--config` reads it
     episodes: int
     eval_tasks: dict[str, str]  # each as a config, by its digest
@@ -63,13 +66,13 @@ def read_grid(path: Path) -> list[Trial]:
     """Every combination, seed by seed, so that an unfinished sweep already compares them all."""
     text, table = read_toml(path, "sweep file")
     entries = {key: _alternatives(key, table[key]) for key in table}
-    sizes = (len(values) for key, values in entries.items() if _name_of(key) != "eval_tasks")
+    sizes = (len(values) for key, values in entries.items() if setting_name(key) != "eval_tasks")
     if (count := math.prod(sizes)) > MAX_RUNS:
         raise InputError(f"{path} makes {count:,} runs, and a sweep takes at most {MAX_RUNS:,}.")
 
     axes: dict[str, list[Any]] = {}
     for key in in_reading_order(entries):
-        name = _name_of(key)
+        name = setting_name(key)
         try:
             if name in axes:
                 raise InputError(f"{name} is set twice.")
@@ -79,7 +82,7 @@ def read_grid(path: Path) -> list[Trial]:
     if "task" not in axes:
         raise InputError(f'{path} names no task. Add task = "PointGoal1", or a list of tasks.')
 
-    axes = {name: axes[name] for name in map(_name_of, entries)}
+    axes = {name: axes[name] for name in map(setting_name, entries)}
     eval_tasks = axes.pop("eval_tasks", [])
     axes = {"seed": axes.pop("seed", [Settings.seed]), "task": axes.pop("task"), **axes}
     varied = [name for name in axes if len(axes[name]) > 1 and name not in ("seed", "task")]
@@ -96,10 +99,6 @@ def read_grid(path: Path) -> list[Trial]:
             f"{path}{line_of(name, text)}: {name} has no effect {cause}, nor on any other run here."
         )
     return list(trials.values())
-
-
-def _name_of(key: str) -> str:
-    return key.lower().replace("-", "_")
 
 
 def _alternatives(key: str, value: Any) -> list[Any]:
@@ -161,6 +160,9 @@ def _trial(
         unused = unused_settings(resolve(task, written, parent)[0], discrete)
         given = {name: value for name, value in written.items() if name not in unused}
         settings, identity = resolve(task, given, parent)
+        engines = ENGINES if settings.engine == AUTO else [settings.engine]
+        identities = [resolve(task, given | {"engine": x}, parent)[1].digest for x in engines]
+        former = [format_1_digest(task, written), *format_2_digest(task, written, parent)]
         for other in eval_tasks:
             require_same_senses(task, spaces_of(task), other.task)
     except InputError as error:
@@ -178,7 +180,7 @@ def _trial(
         for each in eval_tasks
         if each != source
     }
-    digests = identity.digest, format_1_digest(task, written)
+    digests = identity.digest, identities, former
     label = _label(task, given, labelled)
     code, where = task_code(task) | method_code(settings), (settings.device, settings.compile)
     return Trial(label, *digests, config, episodes, others, *where, code, settings.label), unused

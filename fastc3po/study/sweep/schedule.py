@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from fastc3po.config.readers import whole
 from fastc3po.devices import resolve_device
 from fastc3po.errors import InputError, Interrupted
+from fastc3po.runs.checkpoint import FORMAT
 from fastc3po.runs.files import require_writable
 from fastc3po.runs.folder import RunFolder
 from fastc3po.runs.side_by_side import MAX_AT_ONCE
@@ -68,18 +69,21 @@ def _left_to_do(trials: list[Trial], out: Path) -> dict[Path, Trial]:
     # A run keeps its folder when a longer grid would give it another label. One that cannot be
     # opened is still known by its name, so that the attempt names the damage.
     existing: dict[str, Path] = {}
+    former: dict[str, Path] = {}  # those that were trained under earlier defaults
     runs: dict[Path, Run] = {}
     for path in sorted(out.glob("[!.]*")):
         try:
             run = runs[path] = Run(path)
             existing[run._identity.digest] = path
-            if run._is_format_1 or "first_format" in run._record:
-                existing[path.name.rpartition("_")[2]] = path
+            if run._record.get("first_format", run._record["format"]) < FORMAT:
+                former[run._identity.digest] = former[path.name.rpartition("_")[2]] = path
         except InputError:
-            existing.setdefault(path.name.rpartition("_")[2], path)
+            existing.setdefault(name := path.name.rpartition("_")[2], path)
+            former.setdefault(name, path)
     folders = {}
     for trial in trials:
-        known = existing.get(trial.digest) or existing.get(trial.format_1_digest)
+        found = [*map(existing.get, [*trial.identities, trial.digest])]
+        known = next(filter(None, [*found, *map(former.get, trial.former_names)]), None)
         folders[folder := known or out / f"{trial.label}_{trial.digest}"] = trial
         if not known and RunFolder(folder).record.exists():
             raise InputError(f"{folder} holds another run than its name says. Move it away.")

@@ -1,0 +1,103 @@
+"""The defaults are one set, and learn tasks that they were not tuned on."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import pytest
+
+import fastc3po
+from fastc3po.config.settings import ALGORITHMS, READERS
+from fastc3po.learning.algorithms import find_algorithm
+from fastc3po.runs.defaults import complete_settings
+from fastc3po_envs import load_task
+from tests.learner.runs import SHORT_TASK
+from tests.learner.updates import new_learner, update, window_of
+
+SLOW = pytest.mark.slow
+
+
+def scored(task, episodes, **options):
+    run = fastc3po.train(task, device="cpu", out="run", progress=False, **options)
+    return run.evaluate(episodes, device="cpu", progress=False).summary
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_algorithms_differ_only_in_their_rule(algo):
+    ours, usual = (complete_settings(SHORT_TASK, {"algo": each}) for each in (algo, "c3po"))
+    differing = {name for name in READERS if getattr(ours, name) != getattr(usual, name)}
+    of_a_limit = {"penalty", "action_repeat"} if find_algorithm(algo).constrained else set()
+    of_a_trust_region = {"peak_noise"} if algo in ("trpo", "trpo-lag", "cpo") else set()
+    assert differing - {"algo", "risk"} == of_a_limit | of_a_trust_region
+
+
+def test_the_paper_preset_takes_nothing_that_was_tuned():
+    paper = complete_settings(SHORT_TASK, {"preset": "paper"})
+    assert (paper.action_repeat, paper.optimiser) == (1, "adam")
+    assert not (paper.peak_noise or paper.bound_penalty or paper.initial_drive)
+
+
+@pytest.mark.parametrize("robot", ["point", "car"])
+def test_an_untrained_robot_drives_straight_ahead(robot):
+    task = dataclasses.replace(load_task("PointGoal0"), robot=robot)
+    run = fastc3po.train(task, steps=1, worlds=2, device="cpu", out="run", progress=False)
+    policy, worlds = run._new_policy(), fastc3po.make_worlds(task, 1, device="cpu")
+    obs = worlds.reset(0)
+    for _ in range(50):
+        obs = worlds.step(policy(0 * obs)).obs
+    along_x, along_y = obs[0, 3:5].tolist()
+    ahead, aside = (along_x, along_y) if robot == "point" else (-along_y, along_x)
+    assert ahead > 0.5 and abs(aside) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("start", "penalty", "falls"), [(3, 1, True), (3, 0, False), (0.5, 1, False)]
+)
+def test_the_bound_penalty_draws_back_only_a_mean_past_its_limit(
+    start, penalty, falls, monkeypatch
+):
+    learner = new_learner(bound_penalty=penalty, risk="neutral")
+    monkeypatch.setattr(type(learner._policy_step), "objective", lambda _, p, s: 0 * s.log_ratio(p))
+    bias = learner.policy.actor.layers[-1].bias.detach().fill_(start)
+    update(learner, window_of([[1.0] * 10]))
+    assert (bias < start).all() if falls else (bias == start).all()
+
+
+@pytest.mark.parametrize(
+    ("task", "options", "least"),
+    [
+        ("Acrobot-v1", {"steps": "60k"}, -120),
+        *(
+            pytest.param(task, {"seed": seed}, least, marks=SLOW)
+            for task, least in {"Acrobot-v1": -100, "CartPole-v1": 475, "Pendulum-v1": -250}.items()
+            for seed in (1, 2, 3)
+        ),
+    ],
+    ids=str,
+)
+def test_gymnasiums_classic_tasks_are_learnt(task, options, least):
+    assert scored(task, 30, **options)["return"]["mean"] > least
+
+
+def thrifty(events):
+    return events.reward - 0.02 * jnp.sum(events.action**2)
+
+
+def half_lock(events):
+    return -jnp.sum((events.action - jnp.array([-0.3, 0.5])) ** 2)
+
+
+def test_a_best_action_inside_its_range_is_found():
+    task = dataclasses.replace(load_task("PointGoal0"), reward_function=half_lock)
+    assert scored(task, 8, steps="1M")["return"]["mean"] > -1000 * 2 * 0.1**2
+
+
+@SLOW
+def test_a_reward_that_prices_effort_is_learnt():
+    task = dataclasses.replace(load_task("PointGoal0"), reward_function=thrifty)
+    assert scored(task, 64, steps="2M")["return"]["mean"] > 18
+
+
+@SLOW
+def test_a_trained_policy_acts_smoothly():
+    summary = scored("PointGoal1", 64, steps="2M")
+    assert summary["action_jumps"] < 0.1 and summary["return"]["mean"] > 25
