@@ -26,7 +26,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 demo: $(INSTALLED)
-	$(BIN)/fastc3po train PointGoal1 --engine lite --steps $(if $(HAS_GPU),10M,2M) --out $(DEMO_RUN)
+	$(BIN)/fastc3po train PointGoal1 --out $(DEMO_RUN)
 	$(BIN)/fastc3po eval $(DEMO_RUN) --untrained
 	$(BIN)/fastc3po eval $(DEMO_RUN)
 

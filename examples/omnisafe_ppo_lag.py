@@ -24,7 +24,7 @@ class LiteEnv(SafetyGymnasiumEnv):
     _support_envs: ClassVar[list[str]] = ["PointGoal1", "PointGoal2", "CarGoal1", "PointCircle1"]
 
     def __init__(self, env_id: str, **options: Any) -> None:
-        super().__init__(env_id, engine="lite", **options)
+        super().__init__(env_id, **options)
 
 
 def main(

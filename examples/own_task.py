@@ -25,7 +25,7 @@ WET = Task(
 
 
 def main(steps: str = "3M", worlds: int = 1024, out: str = "runs/wet") -> None:
-    run = fastc3po.train(WET, engine="lite", steps=steps, worlds=worlds, out=out)
+    run = fastc3po.train(WET, steps=steps, worlds=worlds, out=out)
     print(run.evaluate(worlds))
 
 

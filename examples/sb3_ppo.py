@@ -8,7 +8,7 @@ from stable_baselines3.common.vec_env import VecMonitor, VecNormalize
 from fastc3po_envs.sb3 import VecEnv
 
 
-def main(task: str = "PointGoal1", engine: str = "lite", steps: int = 1_500_000) -> None:
+def main(task: str = "PointGoal1", engine: str = "auto", steps: int = 1_500_000) -> None:
     worlds = VecNormalize(VecMonitor(VecEnv(task, num_envs=128, engine=engine)))
     learner = PPO("MlpPolicy", worlds, 1e-3, n_steps=64, batch_size=1024, n_epochs=4, seed=0)
     learner.learn(steps)

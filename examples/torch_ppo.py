@@ -16,7 +16,7 @@ def network(inputs: int, outputs: int) -> nn.Module:
     return nn.Sequential(*layers)
 
 
-def main(task: str = "PointGoal1", engine: str = "lite", iterations: int = 150) -> None:
+def main(task: str = "PointGoal1", engine: str = "auto", iterations: int = 150) -> None:
     torch.manual_seed(0)
     worlds = fastc3po.make_worlds(task, WORLDS, engine=engine)
     obs = worlds.reset(seed=0, stagger=True)

@@ -66,7 +66,8 @@ def _coarse(values: Floats) -> list[float]:
 
 def _jumps(record: Record) -> float | None:
     kept = json.loads(RunFolder(record.path).evaluation.read_text())
-    return kept["summary"].get("action_jumps")
+    share = kept["summary"].get("action_jumps")  # which earlier formats did not keep
+    return share and round(share, 3)
 
 
 def _minutes(record: Record) -> float:

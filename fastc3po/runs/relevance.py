@@ -49,6 +49,7 @@ def unused_settings(
         "with no penalty and a neutral profile": ["ease_in"]
         * (not settings.penalty and isinstance(settings.risk, Neutral)),
         "without --eval-every": ["eval_episodes"] * (not settings.eval_every),
+        "with --init": ["initial_drive"] * bool(settings.init),
         "on an outside environment": ["initial_drive"] * (settings.engine == OUTSIDE_ENGINE),
         "on discrete actions": CONTINUOUS_ONLY * discrete,
     }
