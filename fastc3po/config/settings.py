@@ -201,7 +201,7 @@ class Settings:
         1.2,
         real(0, 1000),
         "Set the action noise, which widens to this and stays until the fade. 0 learns it.",
-        "1.2; 0 under a trust region, with a task's own functions, and outside",
+        "1.2; 0 for trpo, trpo-lag, cpo, cup and p3o, with a task's own functions, and outside",
     )
     final_noise: float = _setting(
         0.25, real(0, 1000), "What a set noise fades to. 0 stands for its first size."

@@ -129,9 +129,9 @@ def complete_settings(
 def _dependent(task: AnyTask, algorithm: Algorithm, settings: Settings) -> dict[str, Any]:
     """The defaults that follow from the task and from other settings."""
     values: dict[str, Any] = {"estimator": "paper"} if settings.ladder == "base" else {}
-    # A trust region plans every change of the policy, which a set noise would overrule. A user's
+    # These steps plan the policy's change or its cost, which a set noise would overrule. A user's
     # function may price actions, and under wide noise the clip then makes a limit the best one.
-    plans = issubclass(algorithm.policy_step, TrustRegion)
+    plans = issubclass(algorithm.policy_step, TrustRegion) or algorithm.policy_step.keeps_limit
     if plans or (isinstance(task, Task) and task.has_functions) or not can_set_noise(settings):
         values["peak_noise"] = 0.0
     # A policy keeps the habits that it learnt while eased, so only Push is worth it. A fixed layout

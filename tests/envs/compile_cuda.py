@@ -18,6 +18,7 @@ from fastc3po_envs.lite.launch import example_arguments
 
 def main(*architectures):
     vars(np).pop("row_stack", None)
+    np.__all__ = [name for name in np.__all__ if name != "row_stack"]
     from fastc3po_envs.lite.cuda import step_worlds
 
     assert not hasattr(np, "row_stack")

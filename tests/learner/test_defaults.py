@@ -26,8 +26,8 @@ def test_algorithms_differ_only_in_their_rule(algo):
     ours, usual = (complete_settings(SHORT_TASK, {"algo": each}) for each in (algo, "c3po"))
     differing = {name for name in READERS if getattr(ours, name) != getattr(usual, name)}
     of_a_limit = {"penalty", "action_repeat"} if find_algorithm(algo).constrained else set()
-    of_a_trust_region = {"peak_noise"} if algo in ("trpo", "trpo-lag", "cpo") else set()
-    assert differing - {"algo", "risk"} == of_a_limit | of_a_trust_region
+    of_a_plan = {"peak_noise"} if algo in ("trpo", "trpo-lag", "cpo", "cup", "p3o") else set()
+    assert differing - {"algo", "risk"} == of_a_limit | of_a_plan
 
 
 def test_the_paper_preset_takes_nothing_that_was_tuned():

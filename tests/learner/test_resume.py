@@ -243,7 +243,7 @@ def test_a_full_disk_keeps_the_checkpoint(train, unfinished, during_iteration, c
         ("reward", torch.nan, "the environment's reward"),
         ("cost", torch.inf, "the environment's cost"),
         ("final_obs", torch.nan, "the environment's observations"),
-        ("reward", 1e38, "the outcomes"),
+        ("reward", 8e37, "the outcomes"),
     ],
 )
 def test_non_finite_training_stops_and_names_its_origin(

@@ -54,8 +54,13 @@ def test_a_policy_plays_in_the_reference(train, cli):
     assert summary["cost"]["by_source"].keys() == {"cost_hazards"}
 
 
+# So that training plays the policy that an evaluation samples, and that stays among the objects.
+AS_EVALUATED = {"action_repeat": 1, "peak_noise": 0, "initial_drive": 0}
+
+
 def test_the_first_estimates_of_a_frozen_policy_are_its_true_cost():
     frozen = {"policy_lr": 1e-12, "epochs": 1, "minibatches": 1, "device": "cpu", "progress": False}
+    frozen |= AS_EVALUATED | {"worlds": 1024, "window": 32}
     run = fastc3po.train("PointGoal2", engine="lite", steps=4 * 1024 * 32, out="run", **frozen)
     true = run.evaluate(1024, sample=True, progress=False).summary["cost"]["mean"]
     estimates = [row["cost_estimate"] for row in read_metrics(run)]
@@ -69,6 +74,7 @@ def test_the_estimates_stay_true_where_the_first_cost_ends_an_episode():
         robot="car", arena=1.5, hazards=Objects(12), terminate_on_cost=True, episode_steps=500
     )
     frozen = {"policy_lr": 1e-12, "epochs": 1, "minibatches": 1, "device": "cpu", "progress": False}
+    frozen |= AS_EVALUATED
     frozen |= {"initial_log_std": 1, "window": 128, "steps": 512 * 128 * 3, "worlds": 512}
     run = fastc3po.train(crowded, engine="lite", out="run", **frozen)
     episodes = run.evaluate(1024, sample=True, progress=False).episodes

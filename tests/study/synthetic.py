@@ -24,7 +24,8 @@ def write_run(
     """`scores` are the returns and costs [E] of the run's evaluation."""
     task = load_task(task)
     task = dataclasses.replace(task, name=name or task.name)
-    chosen = Settings.of(read_settings({"steps": iterations * 8192, "worlds": 256} | settings))
+    settings = {"engine": "mjx", "steps": iterations * 8192, "worlds": 256} | settings
+    chosen = Settings.of(read_settings(settings))
     folder = RunFolder(path)
     identity = identify(task, chosen, origins or {})
     folder.create(format_config(task, chosen), chosen.engine, "cpu", "torch", identity.facts)

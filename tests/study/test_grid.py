@@ -52,7 +52,7 @@ def test_a_run_keeps_its_digest_when_the_grid_grows():
     [before] = read('task = "PointGoal1"')
     same, other = read('task = "PointGoal1"\npenalty = [0.05, 0.1]\ndevice = "cpu"\nepisodes = 5')
     assert before.digest == same.digest != other.digest
-    assert read('task = "PointGoal1"\nworlds = 1024\ncompile = "off"')[0].digest == before.digest
+    assert read('task = "PointGoal1"\nworlds = 512\ncompile = "off"')[0].digest == before.digest
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_a_run_keeps_its_digest_when_the_grid_grows():
 )
 def test_a_run_of_format_1_is_known_by_its_digest_although_defaults_have_changed(lines, digest):
     [trial] = read(lines)
-    assert trial.format_1_digest == digest != trial.digest
+    assert trial.former_names[0] == digest != trial.digest
 
 
 def test_a_setting_applies_to_the_algorithms_that_use_it_and_makes_no_twins():
