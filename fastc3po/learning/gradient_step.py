@@ -66,18 +66,12 @@ class GradientStep(PolicyStep):
                 f"shape {list(gains.shape)}."
             )
         if self.context.relative_limit and isinstance(policy, Gaussian):
-            gains = gains - _out_of_reach(policy).square().sum(-1)
+            # Beyond its noise's reach every sample is clipped alike, so no change in the price of
+            # cost could bring a mean back.
+            gains = gains - policy.overshoot(2 * policy.log_std.detach().exp())
         if self.settings.bound_penalty and isinstance(policy, Gaussian):
             gains = gains - self.settings.bound_penalty * policy.overshoot()
         return -(gains + bonus * policy.entropy() if bonus else gains)
-
-
-def _out_of_reach(policy: Gaussian) -> Tensor:
-    """[m, A] how far a mean is past where its noise still tries actions within their limits.
-
-    Out there every sample is clipped alike, so no change in the price of cost could bring it back.
-    """
-    return (policy.mean.abs() - 1 - 2 * policy.log_std.detach().exp()).clamp(min=0)
 
 
 def _passes(settings: Settings) -> tuple[int, int]:

@@ -47,10 +47,8 @@ class LiteTensorWorlds:
         return not self.task.has_functions
 
     def hold(self, actions: Tensor, most: int, paused: Tensor | None = None) -> Step:
-        (tensors, shared), taken = (
-            self._results(),
-            torch.empty(self.count, dtype=torch.float32, device=self.device),
-        )
+        tensors, shared = self._results()
+        taken = torch.empty(self.count, dtype=torch.float32, device=self.device)
         self.worlds.hold_into(shared, self._share(taken), most, *self._inputs(actions, paused))
         return Step(*tensors, steps=taken)
 

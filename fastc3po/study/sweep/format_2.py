@@ -22,10 +22,15 @@ _BOUNDED = {"peak_noise": 0.0, "activation": "tanh", "gamma": 0.99, "lam": 0.9, 
 # fmt: on
 
 
-def format_2_digest(task: AnyTask, written: dict[str, Any], parent: Parent | None) -> list[str]:
-    """Of the run that these values in a sweep file gave, or none if they did not fit together."""
+def format_2_digest(
+    task: AnyTask, written: dict[str, Any], parent: Parent | None, settings: Settings
+) -> list[str]:
+    """Of the run that these values in a sweep file gave, or none if they did not fit together.
+
+    `settings` are what they give today.
+    """
+    defaults = _defaults(task, settings)
     try:
-        defaults = _defaults(task, resolve(task, written, parent)[0])
         return [resolve(task, written, parent, defaults=defaults)[1].digest]
     except InputError:
         return []

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from fastc3po.errors import InputError, suggest
 from fastc3po.learning.algorithms import own_setting_names
 from fastc3po.runs.config_file import Config, functions_of, in_reading_order, read_entry, read_toml
 from fastc3po.runs.fingerprints import method_code, task_code
-from fastc3po.runs.identity import Facts, Identity, digest_of, task_facts
+from fastc3po.runs.identity import Facts, Identity, digest_of, identify, task_facts
 from fastc3po.runs.relevance import CONTINUOUS_ONLY, unused_settings
 from fastc3po.runs.request import Parent, resolve
 from fastc3po.runs.scores import DEFAULT_EPISODES
@@ -160,9 +160,6 @@ def _trial(
         unused = unused_settings(resolve(task, written, parent)[0], discrete)
         given = {name: value for name, value in written.items() if name not in unused}
         settings, identity = resolve(task, given, parent)
-        engines = ENGINES if settings.engine == AUTO else [settings.engine]
-        identities = [resolve(task, given | {"engine": x}, parent)[1].digest for x in engines]
-        former = [format_1_digest(task, written), *format_2_digest(task, written, parent)]
         for other in eval_tasks:
             require_same_senses(task, spaces_of(task), other.task)
     except InputError as error:
@@ -170,6 +167,11 @@ def _trial(
             f"{path}, for the run {_label(task, written, labelled)}: {error}"
         ) from None
 
+    engines = ENGINES if settings.engine == AUTO else [settings.engine]
+    identities = [
+        identify(task, replace(settings, engine=x), identity.origins).digest for x in engines
+    ]
+    former = [format_1_digest(task, written), *format_2_digest(task, written, parent, settings)]
     if settings.init and not parent:
         identity = Identity(identity.facts | {"init.content": settings.init})
     # An algorithm's default profile may be code that has no name.
