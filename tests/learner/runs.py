@@ -5,10 +5,12 @@ import json
 import sys
 from pathlib import Path
 
+import gymnasium
 import torch
 
 import fastc3po
 from fastc3po.config.settings import READERS, Settings
+from fastc3po.learning import algorithms
 from fastc3po.runs.checkpoint import read_checkpoint
 from fastc3po.runs.named import read_named
 from fastc3po.runs.relevance import unused_settings
@@ -28,6 +30,18 @@ def small(**options):
         Settings.of(read_named({k: x for k, x in options.items() if k in READERS}))
     )
     return {name: value for name, value in SMALL.items() if name not in unused} | options
+
+
+def forget(module):
+    """A user's `module`, and what it has registered, as in a new process."""
+    sys.modules.pop(module, None)
+    algorithms._named_by_user.clear()
+    for name, spec in list(gymnasium.registry.items()):
+        if module in (
+            getattr(spec.entry_point, "__module__", ""),
+            str(spec.entry_point).split(":")[0],
+        ):
+            del gymnasium.registry[name]
 
 
 def read_metrics(run):

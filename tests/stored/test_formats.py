@@ -5,6 +5,7 @@ Commit e7b3654 wrote format 1, and 0d5434d format 2.
 
 import json
 import shutil
+import sys
 import tomllib
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from fastc3po.cli import main
 from fastc3po.config.settings import ADDED_SETTINGS
 from fastc3po.state import section
 from tests.envs.worlds import worlds_of
-from tests.learner.runs import read_metrics, read_state
+from tests.learner.runs import forget, read_metrics, read_state
 
 # Their defaults have changed, and this file, which no run wrote, gives none of them.
 CHANGED = ("limit_rule", "multiplier_lr", "mirror", "lidar_power", "activation", "gamma", "lam")
@@ -29,6 +30,23 @@ def _in_a_copy(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "stored"))
     for name in ("format-2", "format-3"):
         shutil.copytree(Path(__file__).with_name(name), tmp_path / name)
+
+
+@pytest.fixture
+def theirs(_in_a_copy, monkeypatch):
+    """Enters the folder of a user's module and its runs. Call it to replace some of that code."""
+    monkeypatch.chdir("../format-2/own")
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    source = Path("theirs.py").read_text()
+
+    def write(old="", new=""):
+        assert old in source
+        forget("theirs")
+        Path("theirs.py").write_text(source.replace(old, new))
+
+    yield write
+    forget("theirs")
 
 
 @pytest.mark.parametrize(
@@ -142,3 +160,25 @@ def test_a_sweep_is_not_trained_again_and_is_reported(capsys):
     assert "2 finished, 0 to do" in capsys.readouterr().out
     assert main(["report", "sweep"]) == 0
     assert len(Path("report-runs.csv").read_text().splitlines()) == 3
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="Its fingerprints are of bytecode.")
+def test_a_run_of_format_2_goes_on_with_the_users_own_code(theirs):
+    given = {"task": "theirs:BRIEF", "algo": "theirs:SWITCH", "risk": "theirs:CAREFUL"}
+    for old, new in [("cost > self", "cost >= self"), ("np.sqrt", "np.cbrt"), ("2 * ev", "3 * ev")]:
+        theirs(old, new)
+        with pytest.raises(fastc3po.InputError, match=r"not the code|own task"):
+            fastc3po.resume("method", 384, progress=False, **given)
+    theirs()
+    last = read_metrics(fastc3po.resume("method", 384, progress=False, **given))[2]
+    assert (last["value_loss"], last["kl"]) == pytest.approx((9.5602e-5, 9.5567e-5), rel=0.01)
+    assert fastc3po.resume("method", 512, progress=False, **given).finished
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="Its fingerprints are of bytecode.")
+def test_a_sweep_of_format_2_over_the_users_own_code_is_not_trained_again(theirs, capsys):
+    assert main(["sweep", "sweep.toml", "--out", "sweep"]) == 0
+    assert "2 finished, 0 to do" in capsys.readouterr().out
+    for name, task in {"make": "theirs:make", "Coin": "theirs:Coin-v0"}.items():
+        [run] = Path("sweep").glob(f"*{name}*")
+        assert fastc3po.resume(run, 32, False, task=task, algo="theirs:PROPORTIONAL").finished
