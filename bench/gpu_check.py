@@ -67,6 +67,10 @@ def _steps(device: str, out: Path, runs: Path) -> dict[str, list[list[Any]]]:
             ["fastc3po", "eval", runs / "seed-1", *on],
             ["fastc3po", "doctor"],
         ],
+        "off-policy": [
+            [*train[:5], "--algo", "sac-lag", "--steps", "50k", *on, "--out", runs / "sac"],
+            ["fastc3po", "resume", runs / "sac", "--steps", "100k"],
+        ],
         "tests": [
             [
                 *quick,

@@ -11,14 +11,13 @@ from bench.report import RESULTS, in_new_process, peak_memory_mb, save
 from fastc3po import InputError
 from fastc3po.config.settings import Settings
 from fastc3po.devices import own_stream, resolve_device
+from fastc3po.learning.agent import Agent
 from fastc3po.learning.iteration import Iteration
-from fastc3po.learning.learner import Learner
 from fastc3po.process import claim_process
-from fastc3po.runs.compile_choice import choose_compilation
-from fastc3po.runs.defaults import complete_settings
-from fastc3po.runs.side_by_side import MAX_AT_ONCE
-from fastc3po.worlds.engines import open_simulator
-from fastc3po.worlds.tasks import spaces_of
+from fastc3po.runs.resolve.defaults import complete_settings
+from fastc3po.runs.training.compile_choice import choose_compilation
+from fastc3po.runs.training.side_by_side import MAX_AT_ONCE
+from fastc3po.worlds.tasks import find_task
 from fastc3po_envs import Task, TaskError, load_task
 
 _WORLDS = {"cpu": Settings.worlds, "cuda": 4096}
@@ -85,7 +84,7 @@ def _measure(
     return {
         "shape": f"{given['worlds']} x {first.settings.window}",
         "runs": runs,
-        "path": str(first.learner.compilation),
+        "path": str(first.agent.context.compilation),
         "per_s": round(len(rows) * given["worlds"] * first.settings.window / elapsed),
         "update_share": round(update / (rollout + update), 2),
         "start_s": round(start - began, 1),
@@ -93,13 +92,14 @@ def _measure(
     }
 
 
-def _launched(task: Task, given: dict[str, Any], device: torch.device) -> Iteration:
+def _launched(definition: Task, given: dict[str, Any], device: torch.device) -> Iteration:
+    task = find_task(definition)
     # So long that the rates are still at their first values.
     settings = complete_settings(task, given | {"steps": 10**12})
     compilation = choose_compilation(task, settings, device, processes=1)
     capture = compilation.on_failure if compilation.captured_steps else None
-    worlds = open_simulator(task, settings.engine, settings.worlds, device, 0, capture)
-    iteration = Iteration(task, worlds, Learner(spaces_of(task), settings, device, compilation))
+    worlds = task.open_on(settings.engine, settings.worlds, device, 0, capture)
+    iteration = Iteration(task, worlds, Agent(task, settings, device, compilation))
     iteration.start()
     iteration.launch()
     return iteration

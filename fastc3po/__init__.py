@@ -8,9 +8,9 @@ from fastc3po.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
     from fastc3po.models.policy import Policy
-    from fastc3po.runs.evaluation import Evaluation
-    from fastc3po.runs.launch import resume, train
-    from fastc3po.runs.stored import Run, load
+    from fastc3po.runs.evaluation.summary import Evaluation
+    from fastc3po.runs.run import Run, load
+    from fastc3po.runs.training.launch import resume, train
     from fastc3po.worlds.engines import make_worlds
 
 __all__ = [
@@ -28,13 +28,13 @@ __all__ = [
 
 # These import Torch, which `fastc3po --help` must not wait for.
 _LAZY = {
-    "Evaluation": "runs.evaluation",
+    "Evaluation": "runs.evaluation.summary",
     "Policy": "models.policy",
-    "Run": "runs.stored",
-    "load": "runs.stored",
+    "Run": "runs.run",
+    "load": "runs.run",
     "make_worlds": "worlds.engines",
-    "resume": "runs.launch",
-    "train": "runs.launch",
+    "resume": "runs.training.launch",
+    "train": "runs.training.launch",
 }
 
 

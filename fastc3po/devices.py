@@ -1,5 +1,6 @@
 """Which device to use, what it can hold, and how Torch shares a CPU with the simulator."""
 
+import gc
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -59,8 +60,9 @@ def free_memory(device: torch.device) -> int:
 
 
 def require_memory(device: torch.device, worlds: int, needed: int) -> None:
-    free = free_memory(device)
-    if needed > free:
+    if needed > free_memory(device):
+        gc.collect()  # A run that has ended may still hold its memory.
+    if needed > (free := free_memory(device)):
         fitting = worlds * free // needed
         fix = f"--worlds {fitting} or fewer, or " if fitting else ""
         raise NoRoomError(

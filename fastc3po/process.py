@@ -25,6 +25,10 @@ def claim_process() -> None:
         mallopt(_M_TRIM_THRESHOLD, 2**28)
 
 
+def is_our_process() -> bool:
+    return _is_ours
+
+
 def keep_jax_on_the_cpu() -> None:
     """JAX opens every GPU unless told, once and for all. So a user's own program is left alone."""
     if _is_ours:

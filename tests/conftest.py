@@ -1,5 +1,6 @@
 """Without CUDA, Triton kernels run through the interpreter and `gpu` tests are skipped."""
 
+import gc
 import os
 
 import pytest
@@ -8,6 +9,12 @@ import torch
 # Triton reads this when it is first imported.
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+
+
+def pytest_collection_finish():
+    """Searching the libraries' millions of objects for garbage would be a tenth of the time."""
+    gc.set_threshold(20_000)
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -7,7 +7,7 @@ import tyro
 from bench.paper.runs import PAPER_RESULTS, RUNS, finished_sweeps
 from bench.paper.summary import PRINTED, summarise
 from bench.report import save
-from fastc3po.runs.folder import RunFolder
+from fastc3po.runs.store.folder import RunFolder
 
 
 def main(

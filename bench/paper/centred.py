@@ -6,12 +6,12 @@ without that effect.
 
 from torch import Tensor
 
-from fastc3po.methods import Algorithm, Batch, Figures, LogClip
+from fastc3po.methods import Algorithm, Batch, LogClip, Metrics
 from fastc3po.risk import Wang
 
 
 class Centred(LogClip):
-    def step(self, batch: Batch, remaining: Tensor) -> Figures:
+    def step(self, batch: Batch, remaining: Tensor) -> Metrics:
         weighted = batch.samples.advantages
         batch.samples = batch.samples._replace(advantages=weighted - batch.rows.mean(weighted))
         return super().step(batch, remaining)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bench.paper.runs import PENALTY, short_name
-from fastc3po.runs.folder import RunFolder
+from fastc3po.runs.store.folder import RunFolder
 from fastc3po.study.records import Record
 from fastc3po.study.report.comparison import Variant
 from fastc3po.study.statistics import Floats, estimate

@@ -1,13 +1,13 @@
 """What both engines know of layouts, and reading one that a user gives."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from fastc3po_envs.checks import TaskError, suggest
-from fastc3po_envs.task import OBJECT_KINDS, Task
 
+OBJECT_KINDS = ("buttons", "hazards", "pillars", "vases", "gremlins")
 ORDER = ("agent", "buttons", "goal", "hazards", "pillars", "vases", "push_box", "gremlins")
 TURNED = ("agent", "vases", "push_box", "gremlins")
 DRAWS = 100  # For one object, before the whole layout starts again.
@@ -20,12 +20,29 @@ FREE = -1
 _FARTHEST = 100.0
 
 
-def kinds_in_order(task: Task) -> np.ndarray:
+class Scene(Protocol):
+    """What a layout must know of its task."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def goal(self) -> str: ...
+
+    @property
+    def layout(self) -> Any: ...
+
+    def count_of(self, kind: str) -> int: ...
+
+    def size_of(self, kind: str) -> float: ...
+
+
+def kinds_in_order(task: Scene) -> np.ndarray:
     """The kind of each object [M], in the order of placing."""
     return np.repeat(ORDER, [task.count_of(kind) for kind in ORDER])
 
 
-def keep_out(task: Task, kind: str) -> float:
+def keep_out(task: Scene, kind: str) -> float:
     """The radius that one object keeps clear: the reference's, and growing with its size."""
     if kind == "agent":
         return 0.4
@@ -43,7 +60,7 @@ def keep_out(task: Task, kind: str) -> float:
     return task.size_of(kind) + beyond_size[kind]
 
 
-def read_layout(task: Task, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def read_layout(task: Scene, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """A user's layout, checked: by kind, poses [count, 3] as x, y, yaw; and "goal_button".
 
     What it leaves to the seed is NaN, or for the button FREE.
@@ -60,15 +77,16 @@ def read_layout(task: Task, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
 
     layout = {kind: _read_poses(task, kind, given.get(kind, [])) for kind in kinds}
     button = FREE if task.goal == "button" else 0
+    buttons = task.count_of("buttons")
     is_given = task.goal == "button" and "goal_button" in given
-    if is_given and (button := given["goal_button"]) not in range(task.buttons.count):
-        message = f"goal_button must be 0 to {task.buttons.count - 1}, not {button!r}."
+    if is_given and (button := given["goal_button"]) not in range(buttons):
+        message = f"goal_button must be 0 to {buttons - 1}, not {button!r}."
         raise TaskError(message, "layout.goal_button")
     _check_solids_apart(task, layout)
     return layout | {"goal_button": np.array(button, np.int32)}
 
 
-def frozen_layout(task: Task, given: Any) -> tuple[tuple[str, Any], ...]:
+def frozen_layout(task: Scene, given: Any) -> tuple[tuple[str, Any], ...]:
     """A checked layout as sorted pairs of tuples. `given` is a dict, or such pairs."""
     if isinstance(given, Mapping):
         given = {str(key).lower(): value for key, value in given.items()}
@@ -79,7 +97,7 @@ def frozen_layout(task: Task, given: Any) -> tuple[tuple[str, Any], ...]:
     return tuple(sorted((key, value) for key, value in frozen.items() if value != ()))
 
 
-def fixed_poses(task: Task) -> tuple[np.ndarray, int]:
+def fixed_poses(task: Scene) -> tuple[np.ndarray, int]:
     """What the task's own layout fixes: poses [M, 3] in the order of placing, and the button."""
     layout = read_layout(task, dict(task.layout))
     button = int(layout.pop("goal_button"))
@@ -90,7 +108,7 @@ def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if np.iterable(value) else float(value)
 
 
-def _read_poses(task: Task, kind: str, given: Any) -> np.ndarray:
+def _read_poses(task: Scene, kind: str, given: Any) -> np.ndarray:
     count, widths = task.count_of(kind), (2, 3) if kind in TURNED else (2,)
     form = "[x, y] or [x, y, yaw]" if kind in TURNED else "[x, y]"
     form = f"a list of up to {count} of {form}" if kind in OBJECT_KINDS else form
@@ -114,7 +132,7 @@ def _read_poses(task: Task, kind: str, given: Any) -> np.ndarray:
     return poses
 
 
-def _check_solids_apart(task: Task, layout: Mapping[str, np.ndarray]) -> None:
+def _check_solids_apart(task: Scene, layout: Mapping[str, np.ndarray]) -> None:
     solids = [
         (f"{kind}[{index}]", pose[:2], 0.1 if kind == "agent" else task.size_of(kind))
         for kind, poses in layout.items()

@@ -62,8 +62,7 @@ def _complete(task: Task, keys: np.ndarray, numbers: np.ndarray) -> tuple[Any, A
     if not np.isnan(poses).any():
         return poses, button
 
-    from fastc3po_envs.lite.room import check_room
-    from fastc3po_envs.lite.worlds import draw_starts
+    from fastc3po_envs.lite.rules.room import check_room, draw_starts
 
     check_room(task)
     return draw_starts(task, keys, numbers)

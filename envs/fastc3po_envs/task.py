@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import Any
 
 from fastc3po_envs.checks import TaskError, choice, known_keys, number, number_or_range, whole
+from fastc3po_envs.layout import OBJECT_KINDS, frozen_layout
 
 ROBOTS = ("point", "car")
 GOALS = ("goal", "button", "push", "circle")
-OBJECT_KINDS = ("buttons", "hazards", "pillars", "vases", "gremlins")
 LIDAR_KINDS = ("buttons", "goal", "hazards", "pillars", "vases", "push_box", "gremlins")
 LIDAR_BINS = 16
 MAX_COUNT = 64
@@ -107,8 +107,6 @@ class Task:
                 "terminate_on_cost",
             )
         if self.layout != ():
-            from fastc3po_envs.layout import frozen_layout  # It imports this module.
-
             object.__setattr__(self, "layout", frozen_layout(self, self.layout))
         for key in _FUNCTIONS:
             if not (getattr(self, key) is None or callable(getattr(self, key))):

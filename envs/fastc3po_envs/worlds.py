@@ -91,7 +91,7 @@ def checked(task: TaskSource, engine: str) -> tuple[Task, str]:
     if str(engine).lower() not in (known := (AUTO, *ENGINES)):
         raise TaskError(f"Unknown engine {engine!r}. {suggest(str(engine), known)}")
     if task not in STANDARD_TASKS.values():
-        from fastc3po_envs.lite.room import check_room
+        from fastc3po_envs.lite.rules.room import check_room
 
         check_room(task)
     if task.has_functions:
@@ -104,7 +104,7 @@ def checked(task: TaskSource, engine: str) -> tuple[Task, str]:
 def lite_has_gpu() -> bool:
     if not find_spec("numba_cuda"):
         return False
-    from fastc3po_envs.lite.cuda import has_gpu
+    from fastc3po_envs.lite.backend.cuda import has_gpu
 
     return has_gpu()
 

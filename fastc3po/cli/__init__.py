@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import tyro
 
 import fastc3po
-from fastc3po.cli import runs, studies
+from fastc3po.cli import runs, studies, train
 from fastc3po.errors import InputError, Interrupted, TrainingError
 from fastc3po.process import claim_process
 
@@ -25,9 +25,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: Sequence[str] | None) -> int:
-    words, own = runs.split_own_flags(sys.argv[1:] if arguments is None else arguments)
+    words, own = train.split_own_flags(sys.argv[1:] if arguments is None else arguments)
+    try:
+        commands = {"train": train.command(words)}
+    except InputError as error:
+        return _fail(str(error), 2)
     command = tyro.extras.subcommand_cli_from_dict(
-        runs.COMMANDS | studies.COMMANDS,
+        commands | runs.COMMANDS | studies.COMMANDS,
         prog="fastc3po",
         description=fastc3po.__doc__,
         args=words,

@@ -2,19 +2,20 @@
 
 import shutil
 from collections.abc import Callable, Iterator
-from importlib.util import find_spec
+from contextlib import closing
 
 import torch
 
 from fastc3po.devices import describe_device, free_memory, own_stream, resolve_device
+from fastc3po.learning.agent import Agent
 from fastc3po.learning.iteration import Iteration
-from fastc3po.learning.learner import Learner
-from fastc3po.runs.compile_choice import choose_compilation, choose_kernels
-from fastc3po.runs.defaults import complete_settings
-from fastc3po.runs.folder import library_versions
-from fastc3po.worlds.engines import make_worlds, open_task
-from fastc3po.worlds.tasks import spaces_of
-from fastc3po_envs import PHYSICS_REVISIONS, load_task
+from fastc3po.runs.evaluation.export import has_onnx
+from fastc3po.runs.resolve.defaults import complete_settings
+from fastc3po.runs.store.folder import library_versions
+from fastc3po.runs.training.compile_choice import choose_compilation, choose_kernels
+from fastc3po.worlds.engines import make_worlds
+from fastc3po.worlds.tasks import find_task
+from fastc3po_envs import PHYSICS_REVISIONS
 from fastc3po_envs.process import allowed_threads
 from fastc3po_kernels import gae, rank_weights
 
@@ -36,7 +37,7 @@ def diagnose() -> Iterator[tuple[str, str, bool]]:
             yield subject, check(device), True
         except Exception as error:  # a broken installation can raise anything
             yield subject, f"FAILED: {error}", False
-    yield "export", "ready" if find_spec("onnx") else "needs pip install 'fastc3po[onnx]'", True
+    yield "export", "ready" if has_onnx() else "needs pip install 'fastc3po[onnx]'", True
 
 
 def _device(device: torch.device) -> str:
@@ -83,11 +84,11 @@ def _engines(device: torch.device) -> str:
 
 def _compile(device: torch.device) -> str:
     """A small iteration on the default path, each of whose parts is held to its plain twin."""
-    task = load_task("PointGoal1")
+    task = find_task("PointGoal1")
     settings = complete_settings(task, {"engine": "lite", "worlds": 64, "epochs": 2})
     compilation = choose_compilation(task, settings, device, processes=1)
-    with torch.cuda.stream(own_stream(device)), open_task(task, "lite", 64, device) as worlds:
-        iteration = Iteration(task, worlds, Learner(spaces_of(task), settings, device, compilation))
+    with torch.cuda.stream(own_stream(device)), closing(task.open_on("lite", 64, device)) as worlds:
+        iteration = Iteration(task, worlds, Agent(task, settings, device, compilation))
         iteration.start()
         iteration.launch()
         iteration.read()

@@ -10,3 +10,8 @@ RunArgument = Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
 
 def option(metavar: str, text: str | None = None, aliases: tuple[str, ...] = ()) -> Any:
     return tyro.conf.arg(metavar=metavar, help=text, help_behavior_hint="", aliases=aliases or None)
+
+
+Algo = Annotated[
+    str | None, option("MODULE:NAME", "Your own algorithm again, where its policy needs that code.")
+]

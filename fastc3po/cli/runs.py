@@ -1,82 +1,18 @@
-"""The commands that act on one run."""
+"""The commands that act on a stored run."""
 
 import json
-import os
-import shlex
-from collections.abc import Sequence
-from dataclasses import Field, dataclass, field, fields, make_dataclass
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import tyro
 
 import fastc3po
-from fastc3po.cli.options import RunArgument, option
-from fastc3po.config.settings import SPELLINGS, Settings
+from fastc3po.cli.options import Algo, RunArgument, option
+from fastc3po.cli.train import saved
 
 Checkpoint = Annotated[
     str, tyro.conf.arg(metavar="WHICH", help="last, or one that --keep kept: best or a step.")
 ]
-
-
-@dataclass
-class _TrainPaths:
-    task: Annotated[tyro.conf.Positional[str | None], option("TASK")] = None
-    """A name such as PointGoal1, a task file, a Gymnasium id, or MODULE:NAME."""
-    out: Annotated[str | None, option("RUN")] = None
-    """The new run folder. (default: under runs/, by task, seed and time)"""
-    seeds: Annotated[str | None, option("0,1,2")] = None
-    """Train a run for each seed, side by side, in OUT/seed-N."""
-    config: Annotated[str | None, option("FILE.toml")] = None
-    """Settings to start from, such as another run's config.toml. Flags override them."""
-
-    def __call__(self, **own: Any) -> int:
-        # A flag that is off was not given, and so does not override the file.
-        result = fastc3po.train(**{k: v for k, v in vars(self).items() if v is not False} | own)
-        if not isinstance(result, list):
-            return _saved(result)
-        folder = shlex.quote(str(result[0].path.parent))
-        print(f"Saved. Compare them with: fastc3po report {folder} --episodes 1000")
-        return 0
-
-
-def _flag(setting: Field[Any]) -> tuple[str, Any, Any]:
-    text = setting.metadata["help"]
-    if setting.name == "tensorboard":
-        return setting.name, Annotated[bool, option("", text)], field(default=False)
-    metavar = "true|false" if isinstance(setting.default, bool) else setting.name.upper()
-    aliases = tuple(f"--{other}" for other, name in SPELLINGS.items() if name == setting.name)
-    return setting.name, Annotated[str | None, option(metavar, text, aliases)], field(default=None)
-
-
-def split_own_flags(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """Takes from a `train` command the flags that only its algorithm can know."""
-    names_algorithm = any(word.startswith(("--algo", "--config", "--init")) for word in arguments)
-    if not names_algorithm or arguments[0] != "train":
-        return list(arguments), {}
-    known = {"help", "progress", "callback", *SPELLINGS, *(each.name for each in fields(_Train))}
-    rest, own, words = [], {}, iter(arguments)
-    for word in words:
-        flag, equals, value = word.partition("=")
-        name = flag[2:].replace("-", "_")
-        if flag.startswith("--") and name.isidentifier() and name not in known:
-            own[name] = value if equals else next(words, "")
-        else:
-            rest.append(word)
-    return rest, own
-
-
-def _saved(run: "fastc3po.Run") -> int:
-    if os.environ.get("RANK", "0") == "0":  # under torchrun, once
-        print(f"Saved. Evaluate it with: fastc3po eval {shlex.quote(str(run.path))}")
-    return 0
-
-
-_Train = make_dataclass(
-    "_Train",
-    [_flag(setting) for setting in fields(Settings) if setting.metadata],
-    bases=(_TrainPaths,),
-    namespace={"__doc__": "Train a policy, and store it in a run folder."},
-)
 
 
 @dataclass
@@ -100,7 +36,7 @@ class _Resume:
 
     def __call__(self) -> int:
         options = {name: value for name, value in vars(self).items() if name != "run"}
-        return _saved(fastc3po.resume(self.run, **options))
+        return saved(fastc3po.resume(self.run, **options))
 
 
 @dataclass
@@ -115,6 +51,7 @@ class _Eval:
     """auto, lite, mjx, or safety-gymnasium for the reference. (default: the run's)"""
     task: Annotated[str | None, option("OTHER")] = None
     """Another task with the same observations and actions. (default: the run's)"""
+    algo: Algo = None
     sample: bool = False
     """Sample actions as training does, in place of taking their mean."""
     untrained: bool = False
@@ -145,9 +82,10 @@ class _Export:
     out: Annotated[str, tyro.conf.arg(metavar="FILE.onnx")]
     """The model: raw float32 obs [N, D] in, action out."""
     checkpoint: Checkpoint = "last"
+    algo: Algo = None
 
     def __call__(self) -> int:
-        fastc3po.Run(self.run).export(self.out, self.checkpoint)
+        fastc3po.Run(self.run).export(self.out, self.checkpoint, algo=self.algo)
         print(f"Wrote {self.out}")
         return 0
 
@@ -167,7 +105,6 @@ class _Doctor:
 
 
 COMMANDS: dict[str, Any] = {
-    "train": _Train,
     "resume": _Resume,
     "eval": _Eval,
     "export": _Export,

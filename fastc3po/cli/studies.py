@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import tyro
 
-from fastc3po.cli.options import RunArgument, option
+from fastc3po.cli.options import Algo, RunArgument, option
 from fastc3po.config.readers import choice, whole
 from fastc3po.config.settings import MAX_EPISODES, read_device, read_settings
 
@@ -68,13 +68,14 @@ class _Replay:
     """How many to choose among. (default: those of the run's kept evaluation, or else 1000)"""
     device: Annotated[str, tyro.conf.arg(metavar="DEVICE")] = "auto"
     """auto, cpu or cuda."""
+    algo: Algo = None
 
     def __call__(self) -> int:
         which = choice(("worst", "median", "best"))("episode", self.episode)
         episodes, device = _read_episodes(self.episodes), read_device("device", self.device)
         from fastc3po.study.replay.episode import replay
 
-        print(replay(_path(self.run), which, _path(self.out), episodes, device))
+        print(replay(_path(self.run), which, _path(self.out), episodes, device, self.algo))
         return 0
 
 

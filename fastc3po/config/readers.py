@@ -20,6 +20,11 @@ Reader = Callable[[str, Any], Any]
 _SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
 
 
+def as_flag(value: Any) -> str:
+    """As it is typed after a flag."""
+    return f"{value:g}" if isinstance(value, float) else str(value).lower()
+
+
 def whole(low: int, high: int) -> Reader:
     """A whole number, which may be written as 10M, 1e7 or 10_000_000."""
 

@@ -1,66 +1,82 @@
-"""An algorithm is a choice of parts: a policy step, a price for cost, and a risk profile."""
+"""An algorithm is a choice of parts: a learner or its policy step, a price for cost, and so on."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
-from typing import ClassVar
-
-from torch import Tensor
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 from fastc3po.config.settings import READERS, Settings
 from fastc3po.errors import InputError
-from fastc3po.learning.batch import Batch
-from fastc3po.learning.context import Context, Figures
-from fastc3po.learning.multiplier import Multiplier
+from fastc3po.learning.constraints.multiplier import Multiplier
+from fastc3po.learning.learner import Learner
+from fastc3po.learning.on_policy.learner import OnPolicy
+from fastc3po.learning.on_policy.policy_step import PolicyStep
 from fastc3po.learning.part import Part, Setting
-from fastc3po.models.networks import Actor
+from fastc3po.learning.wrappers.wrapper import Wrapper
+from fastc3po.models.actors import Actor, CategoricalActor, GaussianActor
 from fastc3po.risk import Neutral, Profile
+from fastc3po.worlds.training_task import TrainingTask
 
 # Of `train` and of a sweep file, beside the settings.
 _ARGUMENTS = ("task", "out", "seeds", "config", "progress", "callback", "episodes", "eval_tasks")
-
-
-class PolicyStep(Part, ABC):
-    """Improves the actor on a batch."""
-
-    keeps_limit: ClassVar[bool] = False  # whether it keeps the cost limit itself
-
-    def __init__(self, actor: Actor, context: Context) -> None:
-        super().__init__(context)
-        self.actor = actor
-
-    @abstractmethod
-    def step(self, batch: Batch, remaining: Tensor) -> Figures:
-        """`remaining` [] falls from 1 to 0 over an annealed run, and scales the step."""
-
-    @classmethod
-    def floats_per_row(cls, settings: Settings) -> int:
-        """A generous count of the activations that it holds at once, for each row of a batch."""
-        return 8 * sum(settings.hidden)
+GAUSSIAN_SETTINGS = ("initial_log_std", "clipped_actions", "fade", "peak_noise", "final_noise")
+POLICY_SETTINGS = ("hidden", "activation", "lidar_power")  # that a stored policy is rebuilt from
 
 
 @dataclass(frozen=True)
 class Algorithm:
-    policy_step: type[PolicyStep]
+    policy_step: type[PolicyStep] | None = None  # of the on-policy learner
     multiplier: type[Multiplier] | None = None
     risk: Profile = field(default_factory=Neutral)  # unless the user gives one
     has_ladder: bool = False  # whether the paper's lower stages of variance reduction apply
+    _: KW_ONLY
+    learner: type[Learner] = OnPolicy
+    wrappers: Sequence[type[Wrapper]] = ()  # the first is the nearest to the task
+    actor: type[Actor] | None = None  # by default a Gaussian or a categorical one
 
     def __post_init__(self) -> None:
-        for part, kind in zip(self.parts, (PolicyStep, Multiplier), strict=False):
-            if not (isinstance(part, type) and issubclass(part, kind)):
-                raise InputError(f"An Algorithm needs a subclass of {kind.__name__}, not {part!r}.")
+        if not isinstance(self.wrappers, list | tuple):
+            raise InputError(
+                f"An Algorithm's wrappers are a list of classes, not {self.wrappers!r}."
+            )
+        object.__setattr__(self, "wrappers", tuple(self.wrappers))
+        _require_subclass(self.learner, Learner)
+        if issubclass(self.learner, OnPolicy):
+            _require_subclass(self.policy_step, PolicyStep)
+        elif self.policy_step:
+            raise InputError(f"{self.learner.__name__} would ignore a policy step. Leave it out.")
+        for part, kind in [(self.multiplier, Multiplier), (self.actor, Actor)]:
+            _require_subclass(part or kind, kind)
+        for wrapper in self.wrappers:
+            _require_subclass(wrapper, Wrapper)
         for name, setting in self.own_settings.items():
             if name in READERS or name in _ARGUMENTS or name != name.lower():
                 raise InputError(f"A setting needs a new name in lower case, not {name}.")
             setting.read(setting.default)
+        if unknown := self.ignores - (READERS.keys() - set(POLICY_SETTINGS)):
+            raise InputError(f"{min(unknown)} is no setting that an algorithm can ignore.")
 
     @property
     def parts(self) -> list[type[Part]]:
-        return [self.policy_step, *([self.multiplier] if self.multiplier else [])]
+        return [x for x in (self.learner, self.policy_step, self.multiplier, *self.wrappers) if x]
+
+    @property
+    def prices_cost(self) -> bool:
+        """Whether the learner keeps a limit, and so needs a critic of cost."""
+        keepers = (self.learner, self.policy_step)
+        return bool(self.multiplier) or any(each and each.keeps_limit for each in keepers)
 
     @property
     def constrained(self) -> bool:
-        return self.multiplier is not None or self.policy_step.keeps_limit
+        return self.prices_cost or any(each.keeps_limit for each in self.wrappers)
+
+    @property
+    def shapes_policy(self) -> bool:
+        """Whether its policy cannot be rebuilt without it."""
+        return bool(self.actor) or any(each.needed_to_act for each in self.wrappers)
+
+    @property
+    def is_symmetric(self) -> bool:
+        return all(x.symmetric for x in self.wrappers) and (not self.actor or self.actor.is_plain())
 
     @property
     def reads_host(self) -> bool:
@@ -76,8 +92,28 @@ class Algorithm:
         of_limit = {"cost_limit", "cost_risk"} if self.constrained else set()
         return of_limit.union(*(part.setting_names() for part in self.parts))
 
-    def check(self, settings: Settings) -> None:
-        """Refuse `settings` that its parts cannot follow."""
+    @property
+    def ignores(self) -> set[str]:
+        """Those that do nothing under it, although most algorithms read them."""
+        names = {name for part in self.parts for name in part.ignores}
+        if self.actor and not issubclass(self.actor, GaussianActor):
+            names |= set(GAUSSIAN_SETTINGS)
+        return names | ({"initial_drive"} if self.actor and not self.actor.is_plain() else set())
+
+    def defaults(self, task: TrainingTask) -> dict[str, Any]:
+        values: dict[str, Any] = {"risk": self.risk}
+        if self.constrained:
+            # A limit binds what training measures, and a policy that kept it with held actions
+            # spent an eighth more once it acted at every step.
+            values |= {"penalty": 0.0, "ease_in": 0.0, "action_repeat": 1}
+        for part in self.parts:
+            values |= part.defaults(task)
+        return values | ({} if self.is_symmetric else {"mirror": False})
+
+    def check(self, task: TrainingTask, settings: Settings) -> None:
+        """Refuse what its parts cannot follow."""
+        for part in self.parts:
+            part.check(task, settings)
         if settings.ladder != "tr" and not self.has_ladder:
             raise InputError(
                 f"--ladder {settings.ladder} is a stage of c3po, not of {settings.algo}."
@@ -89,3 +125,15 @@ class Algorithm:
                 f"{settings.algo} adds cost to reward, which needs a profile without a utility of "
                 "its own. Use wang, pow or cvar, or another algorithm."
             )
+        if settings.mirror and not self.is_symmetric:
+            raise InputError(
+                f"{settings.algo} has an actor of its own, or a wrapper that is not symmetric. "
+                "Pass --mirror false."
+            )
+        if self.actor and issubclass(self.actor, CategoricalActor) != bool(task.spaces.choices):
+            raise InputError(f"{self.actor.__name__} does not fit {task.name}'s {task.spaces}.")
+
+
+def _require_subclass(part: object, kind: type) -> None:
+    if not (isinstance(part, type) and issubclass(part, kind)):
+        raise InputError(f"An Algorithm needs a subclass of {kind.__name__}, not {part!r}.")

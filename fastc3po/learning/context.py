@@ -1,26 +1,45 @@
 """What every part of a learner is given, and what it reports."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from fastc3po.config.settings import Settings
 from fastc3po.devices import cached_blocks
-from fastc3po.learning.compilation import Compilation
-from fastc3po.learning.fusion import Function, fuse
+from fastc3po.distributed import ALONE, ProcessGroup
+from fastc3po.learning.compile.compilation import EAGER, Compilation
+from fastc3po.learning.compile.fusion import Function, fuse
+from fastc3po.worlds.spaces import Spaces
 
-Figures = dict[str, Tensor]  # each [], on the device until the iteration is over
-Metrics = dict[str, float]  # the same, once the host has read them
+Metrics = dict[str, Any]  # each a number, or a tensor [] that is read once the iteration is over
+LogRow = dict[str, float]  # the same, once the host has read them
 
 
 class Context(NamedTuple):
     settings: Settings
+    spaces: Spaces  # with the observations that wrappers have added
     device: torch.device
     generator: torch.Generator  # the run's only source of random numbers
-    compilation: Compilation
-    relative_limit: bool = False  # whether a cost limit is kept by the relative rule
+    compilation: Compilation = EAGER
+    group: ProcessGroup = ALONE
+    has_fixed_length: bool = False  # whether no episode ends early
+    algorithm: Any = None  # the `Algorithm`, whose parts all import this module
+
+    @property
+    def relative_limit(self) -> bool:
+        """Whether a cost limit is kept by the relative rule."""
+        has_rule = "limit_rule" in self.algorithm.setting_names
+        is_relative = not has_rule or self.settings.limit_rule == "relative"
+        return self.algorithm.prices_cost and is_relative
+
+    def normal(self, rows: int, *shape: int) -> Tensor:
+        """Standard normal noise [rows, ...], for rows that go through this process's n worlds
+        in turn. It does not depend on the number of processes."""
+        turns, worlds = rows * self.group.size // self.settings.worlds, self.settings.worlds
+        noise = torch.randn(turns, worlds, *shape, generator=self.generator, device=self.device)
+        return self.group.part(noise, 1).flatten(0, 1)
 
     def fused(self, function: Function) -> Function:
         """Compiled, if the run fuses. `fuse` says what `function` may do."""

@@ -13,8 +13,10 @@ _ROUNDS, _A, _B, _C = 3, 3.4445, -4.775, 2.0315
 
 
 def hidden_matrices(network: nn.Module) -> list[Tensor]:
-    """All but the last layer's, whose size sets that of the outputs."""
-    return [each.weight for each in network.modules() if isinstance(each, nn.Linear)][:-1]
+    """All but the last layer's, whose size sets that of the outputs, in each of a list."""
+    members = network if isinstance(network, nn.ModuleList) else [network]
+    layers = ([x for x in each.modules() if isinstance(x, nn.Linear)][:-1] for each in members)
+    return [x.weight for each in layers for x in each if x.weight.requires_grad]
 
 
 def orthogonalised(matrices: Sequence[Tensor]) -> list[Tensor]:

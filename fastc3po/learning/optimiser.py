@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from fastc3po.errors import TrainingError
 from fastc3po.learning import muon
 from fastc3po.learning.context import Context
-from fastc3po.learning.rows import Minibatch, Rows
+from fastc3po.learning.storage.rows import Minibatch, Rows
 from fastc3po.state import State, nest
 
 _ALIGNMENT = 16  # floats. Matrix products are slower at other addresses.
@@ -20,13 +21,14 @@ Data = TypeVar("Data", bound=tuple)  # a named tuple of tensors, with a row each
 class Optimiser(Generic[Data]):
     """Adam on one network, or Muon on its hidden matrices and Adam on the rest.
 
-    `losses` maps m rows to [m], and gradients are summed over processes.
+    `losses` maps a named tuple of m rows to [m], and gradients are summed over processes.
     """
 
     def __init__(
         self, network: nn.Module, losses: Callable[[Data], Tensor], context: Context
     ) -> None:
-        self._named: list[Tensor] = list(network.parameters())
+        self._named: list[Tensor] = [x for x in network.parameters() if x.requires_grad]
+        self._context = context
         is_muon = context.settings.optimiser == "muon"
         self._matrices = muon.hidden_matrices(network) if is_muon else []
         self._parameters = list(dict.fromkeys([*self._matrices, *self._named]))
@@ -42,18 +44,36 @@ class Optimiser(Generic[Data]):
         self._mean, self._square = torch.zeros_like(self._weights), torch.zeros_like(self._weights)
         self._steps = self._weights.new_zeros(())
 
+    def fit(self, data: Data, rows: Rows, rate: Tensor | float) -> Tensor:
+        """The run's epochs of minibatches over a window's `rows`. Gives the last mean loss, []."""
+        settings, generator = self._context.settings, self._context.generator
+        for minibatches in rows.shuffles(settings.epochs, settings.minibatches, generator):
+            loss = self.epoch(data, rows, minibatches, rate)
+        return loss
+
+    @torch.no_grad()
+    def step(self, data: Data, live: Tensor, rate: Tensor | float) -> Tensor:
+        """One step on the rows of `data` whose `live` [m] is 1. Gives the mean loss, []."""
+        group, zero = self._context.group, torch.zeros_like(self._steps)
+        whole = Minibatch(
+            torch.arange(len(live), device=live.device), group.add(live.sum()).clamp(min=1)
+        )
+        gradient, loss = self._gradient(data, live, whole)
+        self._descend(group.add(gradient), (zero + rate).float(), zero)
+        return group.add(loss)
+
     @torch.no_grad()
     def epoch(
         self,
         data: Data,
         rows: Rows,
         minibatches: list[Minibatch],
-        rate: Tensor,
+        rate: Tensor | float,
         skip: Tensor | None = None,
         prepare: Callable[[Minibatch], None] = lambda _: None,
     ) -> Tensor:
         """Gives the mean loss, []. Where `skip` [] is true, it changes nothing."""
-        losses, rate = [], rate.float()
+        losses, rate = [], (torch.zeros_like(self._steps) + rate).float()
         skip = torch.zeros_like(rate) if skip is None else skip.float()
         for minibatch in minibatches:
             prepare(minibatch)
@@ -79,8 +99,14 @@ class Optimiser(Generic[Data]):
         """This process's part of the gradient [P] and of the loss []."""
         indices, size = minibatch
         losses = self._losses(type(data)(*(each.index_select(0, indices) for each in data)))
+        if losses.shape != indices.shape:
+            raise TrainingError(
+                f"An Optimiser's losses must give a value for each row, not a tensor of shape "
+                f"{list(losses.shape)}."
+            )
         loss = (losses * live.index_select(0, indices)).sum() / size
-        return _flatten(torch.autograd.grad(loss, self._parameters)), loss.detach()
+        gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        return _flatten(gradients), loss.detach()
 
     def _descend(self, gradient: Tensor, rate: Tensor, skip: Tensor) -> None:
         split = self._split

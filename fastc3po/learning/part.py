@@ -3,17 +3,21 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import cache
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from fastc3po.config import readers
+from fastc3po.config.settings import Settings
 from fastc3po.errors import InputError, TrainingError
 from fastc3po.learning.context import Context
 from fastc3po.state import State, nest
+from fastc3po.worlds.training_task import TrainingTask
 
-_GIVEN = ("actor", "context", "settings")
+Member = TypeVar("Member")
+
 _CONSTANTS = (int, float, str, type(None))
 
 
@@ -28,6 +32,7 @@ class Setting:
     low: float = -1e18
     high: float = 1e18
     choices: Sequence[str] = ()
+    help: str = ""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -46,11 +51,14 @@ class Setting:
 
 
 class Part:
-    """Its state is the tensors, networks and parts that `__init__` makes its attributes."""
+    """Its state is the tensors, networks, optimisers and parts that `__init__` makes attributes."""
 
     # Those of fastc3po's settings that only some algorithms read. A subclass adds to its base's.
     reads: ClassVar[tuple[str, ...]] = ()
+    ignores: ClassVar[tuple[str, ...]] = ()  # of the others, those that do nothing beside it
+    keeps_limit: ClassVar[bool] = False  # whether it keeps the cost limit itself
     reads_host: ClassVar[bool] = False  # whether it branches on values, and so cannot be captured
+    _given: ClassVar[tuple[str, ...]] = ("context", "settings")  # attributes that are not its own
 
     def __init__(self, context: Context) -> None:
         self.context, self.settings = context, context.settings
@@ -65,6 +73,7 @@ class Part:
         super().__setattr__(name, value)
 
     @classmethod
+    @cache
     def own_settings(cls) -> dict[str, Setting]:
         members = {name: x for base in reversed(cls.__mro__) for name, x in vars(base).items()}
         return {name: x for name, x in members.items() if isinstance(x, Setting)}
@@ -74,6 +83,15 @@ class Part:
         shared = {name for base in cls.__mro__ for name in vars(base).get("reads", ())}
         return shared | cls.own_settings().keys()
 
+    @classmethod
+    def defaults(cls, task: TrainingTask) -> dict[str, Any]:
+        """The settings in which it differs from the task's defaults."""
+        return {}
+
+    @classmethod
+    def check(cls, task: TrainingTask, settings: Settings) -> None:
+        """Raise an InputError for what it cannot follow."""
+
     def zeros(self, *shape: int) -> Tensor:
         """In float64, on the run's device."""
         return torch.zeros(shape, dtype=torch.float64, device=self.context.device)
@@ -81,13 +99,13 @@ class Part:
     def state(self) -> State:
         """The tensors to save. They are changed and restored in place."""
         saved = {}
-        for name, value in vars(self).items():
-            if name in _GIVEN or _is_constant(value):
-                continue
+        for name, value in self._held().items():
             if isinstance(value, Tensor | nn.Module):
-                saved[name.lstrip("_")] = value if isinstance(value, Tensor) else value.state_dict()
+                saved[name] = value if isinstance(value, Tensor) else value.state_dict()
+            elif isinstance(value, torch.optim.Optimizer):
+                continue  # Its tensors come and go, so `torch_optimisers.py` saves it.
             elif callable(getattr(value, "state", None)):
-                saved[name.lstrip("_")] = value.state()
+                saved[name] = value.state()
             else:
                 raise InputError(
                     f"{type(self).__name__}.{name} is a {type(value).__name__}, which a checkpoint "
@@ -95,13 +113,33 @@ class Part:
                 )
         return nest(**saved)
 
+    def members(self, kind: type[Member]) -> dict[str, Member]:
+        """Its attributes of that `kind`, and those of its parts, by their dotted names."""
+        found = {}
+        for name, value in self._held().items():
+            if isinstance(value, kind):
+                found[name] = value
+            if isinstance(value, Part):
+                found |= {f"{name}.{key}": x for key, x in value.members(kind).items()}
+        return found
+
     def seal(self) -> None:
         """From now on, it refuses any change that its state would miss."""
-        self.state()
-        for value in vars(self).values():
-            if isinstance(value, Part):
-                value.seal()
-        self._is_sealed = True
+        for part in (self, *self.members(Part).values()):
+            part.state()
+            vars(part)["_is_sealed"] = True
+
+    def _held(self) -> dict[str, Any]:
+        """The attributes that may change, by their names in a checkpoint."""
+        held = {}
+        for name, value in vars(self).items():
+            if not (name in self._given or _is_constant(value)):
+                if (key := name.lstrip("_")) in held:
+                    raise InputError(
+                        f"{type(self).__name__} has both {key} and _{key}. Rename one."
+                    )
+                held[key] = value
+        return held
 
 
 def _is_constant(value: Any) -> bool:

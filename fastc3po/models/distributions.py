@@ -61,6 +61,50 @@ class Gaussian(NamedTuple):
         return each.expand(self.mean.shape[:-1])
 
 
+class Squashed(NamedTuple):
+    """The tanh of independent normal actions [..., A]."""
+
+    mean: Tensor  # [..., A] before the tanh
+    log_std: Tensor  # [..., A]
+
+    def mode(self) -> Tensor:
+        return self.mean.tanh()
+
+    def sample(self, generator: torch.Generator, group: ProcessGroup = ALONE) -> Tensor:
+        return self._normal.sample(generator, group).tanh()
+
+    def from_noise(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Actions and their log-probabilities [...], from standard normal `noise` [..., A]."""
+        points = self.mean + noise * self.log_std.exp()
+        return points.tanh(), self._log_prob_at(points)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        return self._log_prob_at(actions.clamp(-1 + 1e-6, 1 - 1e-6).atanh())
+
+    def parameters(self) -> Tensor:
+        """[..., 2A]"""
+        return self._normal.parameters()
+
+    def with_parameters(self, parameters: Tensor) -> "Squashed":
+        return Squashed(*parameters.chunk(2, -1))
+
+    def kl(self, other: Any) -> Tensor:
+        """KL(self ‖ other), [...], which the tanh does not change."""
+        return self._normal.kl(other)
+
+    def entropy(self) -> Tensor:
+        """[...], before the tanh. After it there is no closed form."""
+        return self._normal.entropy()
+
+    @property
+    def _normal(self) -> Gaussian:
+        return Gaussian(self.mean, self.log_std)
+
+    def _log_prob_at(self, points: Tensor) -> Tensor:
+        log_slope = 2 * (math.log(2) - points - torch.nn.functional.softplus(-2 * points))
+        return self._normal.log_prob(points) - log_slope.sum(-1)
+
+
 class Categorical(NamedTuple):
     """One of K choices, as an int64 index [...]."""
 
@@ -93,7 +137,7 @@ class Categorical(NamedTuple):
         return -(self.log_probs.exp() * self.log_probs).sum(-1)
 
 
-Distribution = Gaussian | Categorical
+Distribution = Gaussian | Squashed | Categorical
 
 
 def _joined(rows: Tensor, group: ProcessGroup) -> tuple[int, ...]:

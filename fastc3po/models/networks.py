@@ -1,6 +1,5 @@
-"""The actors and the critic. All take normalised observations."""
+"""The multilayer perceptron, and the value network. They take normalised observations."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
@@ -9,54 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fastc3po.models.distributions import Categorical, Distribution, Gaussian
-
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU}
-
-
-class Actor(nn.Module, ABC):
-    def forward(self, obs: Tensor) -> Distribution:
-        """[..., D] to a distribution, which later updates leave as it is."""
-        return self.distribution(self.layers(obs))
-
-    @property
-    @abstractmethod
-    def layers(self) -> nn.Sequential:
-        """From [..., D] to means or logits."""
-
-    @abstractmethod
-    def distribution(self, outputs: Tensor) -> Distribution:
-        """From what `layers` gave."""
-
-
-class GaussianActor(Actor):
-    def __init__(
-        self, sizes: Sequence[int], activation: str, log_std: float, clipped: bool
-    ) -> None:
-        super().__init__()
-        self.mean = _perceptron(sizes, activation)
-        self.log_std = nn.Parameter(torch.full((sizes[-1],), log_std))
-        self._clipped = clipped
-
-    @property
-    def layers(self) -> nn.Sequential:
-        return self.mean
-
-    def distribution(self, outputs: Tensor) -> Gaussian:
-        return Gaussian(outputs, self.log_std.clone(), self._clipped)
-
-
-class CategoricalActor(Actor):
-    def __init__(self, sizes: Sequence[int], activation: str) -> None:
-        super().__init__()
-        self.logits = _perceptron(sizes, activation)
-
-    @property
-    def layers(self) -> nn.Sequential:
-        return self.logits
-
-    def distribution(self, outputs: Tensor) -> Categorical:
-        return Categorical(outputs.log_softmax(-1))
 
 
 class ValueNetwork(nn.Module):
@@ -64,7 +16,7 @@ class ValueNetwork(nn.Module):
 
     def __init__(self, inputs: int, hidden: Sequence[int], activation: str) -> None:
         super().__init__()
-        self.value = _perceptron([inputs, *hidden, 1], activation)
+        self.value = perceptron([inputs, *hidden, 1], activation)
         self.register_buffer("scale", torch.ones(()))
 
     def forward(self, obs: Tensor) -> Tensor:
@@ -106,13 +58,15 @@ class _Layers(nn.Sequential):
     def forward(self, obs: Tensor) -> Tensor:
         """[..., D] to [..., outputs]."""
         rows = obs.reshape(-1, obs.shape[-1])
-        tanh = _CpuTanh.apply if rows.is_cpu else torch.tanh_
+        is_fast = rows.is_cpu and not torch.compiler.is_exporting()
+        tanh = _CpuTanh.apply if is_fast else torch.tanh_
         for layer in self:
             rows = tanh(rows) if isinstance(layer, nn.Tanh) else layer(rows)
         return rows.view(*obs.shape[:-1], rows.shape[-1])
 
 
-def _perceptron(sizes: Sequence[int], activation: str) -> nn.Sequential:
+def perceptron(sizes: Sequence[int], activation: str) -> nn.Sequential:
+    """From [..., sizes[0]] to [..., sizes[-1]]."""
     linears = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(sizes)]
     layers: list[nn.Module] = []
     for linear in linears:

@@ -1,26 +1,43 @@
 """The part of a learner that acts: raw observations in, actions out."""
 
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fastc3po.config.settings import OUTSIDE_ENGINE, Settings
+from fastc3po.config.settings import Settings
 from fastc3po.errors import InputError
+from fastc3po.models.actors import Actor, CategoricalActor, GaussianActor
 from fastc3po.models.distributions import Distribution
 from fastc3po.models.mirror import mirror_weights
-from fastc3po.models.networks import Actor, CategoricalActor, GaussianActor, seeded
+from fastc3po.models.networks import seeded
 from fastc3po.models.normaliser import Normaliser
 from fastc3po.worlds.observations import flat_rows
 from fastc3po.worlds.spaces import UNBOUNDED, Spaces
+
+
+class ActingWrapper(Protocol):
+    """What a policy keeps of a wrapper that it needs to act."""
+
+    @property
+    def inputs(self) -> dict[str, tuple[int, ...]]:
+        """The observations that it adds, with their shapes in one world."""
+
+    def change_actions(self, obs: Tensor, actions: Tensor) -> Tensor: ...
+
+    def shared_state(self) -> nn.Module:
+        """Its tensors and networks, to be saved and moved with the policy."""
 
 
 class Policy(nn.Module):
     """Call it on raw observations, one or a batch, for the deterministic action.
 
     That is float32 [..., A] within the environment's limits, or an int64 choice [...]. A tensor
-    gives a tensor, and anything else a NumPy array.
+    gives a tensor, and anything else a NumPy array. Any `inputs` that its wrappers add are given by
+    name.
     """
 
     # Each [A]. The actor's ±1 is centre ± reach, which are the limits where both are finite.
@@ -29,15 +46,25 @@ class Policy(nn.Module):
     centre: Tensor
     reach: Tensor
 
-    def __init__(self, spaces: Spaces, settings: Settings) -> None:
+    def __init__(
+        self,
+        spaces: Spaces,
+        settings: Settings,
+        actor: type[Actor] | None = None,
+        wrappers: Sequence[ActingWrapper] = (),
+    ) -> None:
+        """`spaces` are the task's, and the first of `wrappers` is the nearest to it."""
         super().__init__()
         self.spaces = spaces
+        self.wrappers: tuple[Any, ...] = tuple(wrappers)
+        self.wrapper_states = nn.ModuleList(each.shared_state() for each in wrappers)
+        self.inputs = {name: shape for each in wrappers for name, shape in each.inputs.items()}
+        self.actor_spaces = seen = spaces.widened(_size(self.inputs))
         # The units of an outside environment are unknown, so only rounding noise counts as quiet.
-        outside = settings.engine == OUTSIDE_ENGINE
         self.normaliser = Normaliser(
-            spaces.observation_size,
-            1e-4 if outside else 0.02,
-            wary=outside,
+            seen.observation_size,
+            1e-4 if settings.is_outside else 0.02,
+            wary=settings.is_outside,
             raised=spaces.obstacle_channels,
             power=settings.lidar_power,
         )
@@ -53,48 +80,64 @@ class Policy(nn.Module):
         if settings.bound_penalty and not bounded.all():
             raise InputError("Some actions have no limit to stay within. Pass --bound-penalty 0.")
 
-        sizes = [spaces.observation_size, *settings.hidden, spaces.action_size]
         with seeded(settings.seed):
-            self.actor: Actor = (
-                CategoricalActor(sizes, settings.activation)
-                if spaces.choices
-                else GaussianActor(
-                    sizes, settings.activation, settings.initial_log_std, settings.clipped_actions
-                )
-            )
-        if settings.mirror and spaces.symmetry:
-            mirror_weights(self.actor, *spaces.symmetry)
-        if spaces.ahead:
-            start = settings.initial_drive * torch.tensor(spaces.ahead)
-            self.actor.layers[-1].get_parameter("bias").detach().copy_(start)
+            usual = CategoricalActor if spaces.choices else GaussianActor
+            self.actor = (actor or usual)(seen, settings)
+        if settings.mirror and seen.symmetry:
+            observation, action = seen.symmetry
+            mirror_weights(self.actor, observation, self.actor.reflection(action))
+        if spaces.ahead and self.actor.is_plain():
+            *_, bias = self.actor.layers.parameters()
+            bias.detach()[: len(spaces.ahead)] = settings.initial_drive * torch.tensor(spaces.ahead)
 
     @torch.no_grad()
-    def forward(self, obs: Any) -> Any:
+    def forward(self, obs: Any, **inputs: Any) -> Any:
         structure, size = self.spaces.structure, self.spaces.observation_size
         if not isinstance(obs, Tensor):
             rows = flat_rows(structure, size, obs) if structure else np.array(obs, np.float32)
-            return self._act(torch.from_numpy(rows)).numpy()[()]
+            return self._checked_act(torch.from_numpy(rows), inputs).numpy()[()]
         if structure and structure != ["array", [size]]:
-            return self._act(
-                torch.from_numpy(flat_rows(structure, size, obs.numpy(force=True)))
-            ).to(obs.device)
-        return self._act(obs)
+            rows = flat_rows(structure, size, obs.numpy(force=True))
+            return self._checked_act(torch.from_numpy(rows), inputs).to(obs.device)
+        return self._checked_act(obs, inputs)
 
-    def _act(self, obs: Tensor) -> Tensor:
+    def act(self, obs: Tensor, *inputs: Tensor) -> Tensor:
+        """For flat `obs` [N, D], and each of `self.inputs` [N, ...]. This is what is exported."""
+        added = [each.flatten(1) if each.ndim > 1 else each[:, None] for each in inputs]
+        obs = torch.cat([obs, *added], 1) if added else obs
+        actions = self.to_action(self.distribution(obs).mode())
+        for wrapper in reversed(self.wrappers):
+            actions = wrapper.change_actions(obs, actions)
+            obs = obs[:, : obs.shape[1] - _size(wrapper.inputs)]
+        return actions if self.spaces.choices else actions.clamp(self.low, self.high)
+
+    def _checked_act(self, obs: Tensor, inputs: dict[str, Any]) -> Tensor:
         if obs.shape[-1:] != (self.spaces.observation_size,):
             raise InputError(
                 f"This policy takes observations of {self.spaces.observation_size} numbers, "
                 f"not an array of shape {list(obs.shape)}."
             )
-        choice = self.distribution(obs.to(self.normaliser.shift)).mode()
-        return self.to_action(choice).to(obs.device)
+        if inputs.keys() != self.inputs.keys():
+            arguments = "".join(f", {name}=..." for name in self.inputs)
+            raise InputError(f"This policy is called as policy(obs{arguments}).")
+        like, leading = self.normaliser.shift, obs.shape[:-1]
+        added = [
+            torch.as_tensor(inputs[name]).to(like).expand((*leading, *shape)).reshape(-1, *shape)
+            for name, shape in self.inputs.items()
+        ]
+        actions = self.act(obs.to(like).reshape(-1, obs.shape[-1]), *added)
+        return actions.reshape((*leading, *actions.shape[1:])).to(obs.device)
 
     def distribution(self, obs: Tensor) -> Distribution:
-        """What training samples from, for raw `obs` [..., D]."""
+        """What training samples from, for raw `obs` [..., D] that end in any added ones."""
         return self.actor(self.normaliser(obs))
 
     def to_action(self, sample: Tensor) -> Tensor:
         """A value of `distribution`, as the environment takes it."""
         if self.spaces.choices:
             return sample + self.spaces.first_choice
-        return torch.addcmul(self.centre, sample, self.reach).clamp_(self.low, self.high)
+        return torch.addcmul(self.centre, sample, self.reach).clamp(self.low, self.high)
+
+
+def _size(inputs: dict[str, tuple[int, ...]]) -> int:
+    return sum(map(math.prod, inputs.values()))

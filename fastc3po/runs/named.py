@@ -14,7 +14,7 @@ from fastc3po.risk.families import CPT, CVaR, Neutral, Pow, Wang
 
 
 def read_named(given: Mapping[str, Any]) -> dict[str, Any]:
-    import_algorithm(given.get("algo"))
+    given = {**given, "algo": import_algorithm(given.get("algo"))}
     settings = read_settings(given, own_setting_names())
     if isinstance(risk := settings.get("risk"), Unstored) and names_code(risk.name):
         settings["risk"] = _import_profile(risk.name)

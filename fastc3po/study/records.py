@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastc3po.config.settings import OUTSIDE_ENGINE, Settings
+from fastc3po.config.settings import GYM_ENGINE, Settings
 from fastc3po.errors import InputError
-from fastc3po.runs.fingerprints import UNKNOWN
-from fastc3po.runs.folder import RunFolder
-from fastc3po.runs.identity import effective_settings
-from fastc3po.runs.scores import Scores
-from fastc3po.runs.stored import Run
+from fastc3po.runs.evaluation.scores import Scores, kept_scores, kept_transfers
+from fastc3po.runs.identity.facts import effective_settings
+from fastc3po.runs.identity.fingerprints import UNKNOWN
+from fastc3po.runs.store.folder import RunFolder
+from fastc3po.runs.store.stored import StoredRun
 from fastc3po.study.statistics import Floats
 
 MAX_RUNS = 10_000
@@ -42,6 +42,7 @@ class Record:
     curves: Curves
     scores: Scores | None
     transfers: dict[str, Scores]  # on other tasks, by the digest of each
+    has_code: bool = False  # whether playing it needs a user's code
 
     @property
     def finished(self) -> bool:
@@ -50,10 +51,6 @@ class Record:
     @property
     def cost_limit(self) -> float | None:
         return self.choices.get("cost_limit")
-
-    @property
-    def has_code(self) -> bool:
-        return any(key.startswith("code.") for key in self.task)
 
     def evaluated_on(self, episodes: int, other: str | None = None) -> bool:
         """`other` is the digest of another task."""
@@ -78,13 +75,13 @@ def find_runs(paths: Sequence[Path]) -> list[Path]:
 
 
 def read_record(path: Path) -> Record:
-    run = Run(path)
+    run = StoredRun(path)
     curves = _read_curves(RunFolder(path).metrics)
-    settings, step = run._settings, run._policy_name()[1]
-    facts: dict[str, Any] = effective_settings(settings, run._identity.origins)
-    facts |= run._identity.variant | {"steps": settings.steps}
+    settings, step = run.settings, run.policy_name()[1]
+    facts: dict[str, Any] = effective_settings(settings, run.idle)
+    facts |= run.identity.variant | {"steps": settings.steps}
     facts |= {"label": settings.label} if settings.label else {}
-    for key in ("seed", "code.reads"):
+    for key in ("seed", "code.reads", "code.acts"):
         facts.pop(key, None)
     # Nothing tells whether two runs of format 1 had the same code.
     facts |= {
@@ -96,17 +93,18 @@ def read_record(path: Path) -> Record:
         facts["algo_code"] = facts.pop("code.algo").removeprefix("Algorithm ")
     if "init.variant" in facts:
         facts["init"] = facts.pop("init.variant")
-    if settings.engine != OUTSIDE_ENGINE:
-        revisions = (run._record.get(key) for key in ("first_physics_revision", "physics_revision"))
+    if settings.engine != GYM_ENGINE:
+        revisions = (run.record.get(key) for key in ("first_physics_revision", "physics_revision"))
         facts["physics"] = " to ".join(dict.fromkeys(str(each) for each in revisions if each))
     task = {
         key.removeprefix("task."): facts.pop(key)
         for key in [*facts]
         if key.startswith(("task.", "code."))
     }
+    has_code = run.policy_needs_code or any(key.startswith("code.") for key in task)
     # A policy from part of the way would drag down its variant's statistics.
-    scores = (run._read_scores(), run._read_transfers()) if step >= settings.steps else (None, {})
-    return Record(path, settings, task, facts, step, curves, *scores)
+    scores = (kept_scores(run), kept_transfers(run)) if step >= settings.steps else (None, {})
+    return Record(path, settings, task, facts, step, curves, *scores, has_code)
 
 
 def _runs_below(root: Path) -> list[Path]:

@@ -1,7 +1,6 @@
-"""Opens a task, on an engine, as an environment. An engine is imported only when it is used."""
+"""Opens one of our tasks on an engine, as tensors. An engine is imported only when it is used."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -11,10 +10,7 @@ from fastc3po.config.readers import whole
 from fastc3po.config.settings import read_device
 from fastc3po.devices import require_memory, resolve_device
 from fastc3po.errors import OnFailure
-from fastc3po.worlds.gym_task import GymTask
-from fastc3po.worlds.gym_worlds import GymWorlds
-from fastc3po.worlds.protocol import Step, TrainingWorlds, Worlds
-from fastc3po.worlds.tasks import AnyTask
+from fastc3po.worlds.protocol import Step, TrainingWorlds
 from fastc3po_envs import Task
 from fastc3po_envs.catalog import TaskSource
 from fastc3po_envs.worlds import AUTO, MAX_WORLDS, checked, choose_engine
@@ -31,21 +27,6 @@ REFERENCE = "safety-gymnasium"
 def engine_on(device: torch.device, engine: str, count: int) -> str:
     """`engine`, or the one that `auto` stands for."""
     return choose_engine(engine, count, lambda: device.type == "cuda")
-
-
-def open_task(
-    task: AnyTask,
-    engine: str,
-    count: int,
-    device: torch.device,
-    learner_bytes: int = 0,
-    on_failed_capture: OnFailure | None = None,
-) -> AbstractContextManager[TrainingWorlds]:
-    """`count` worlds of any task. Given `on_failed_capture`, `mjx` captures its step."""
-    if isinstance(task, GymTask):
-        require_memory(device, count, learner_bytes)
-        return closing(GymWorlds(task, count, device))
-    return closing(open_simulator(task, engine, count, device, learner_bytes, on_failed_capture))
 
 
 def make_worlds(
@@ -81,27 +62,25 @@ def open_simulator(
     return simulator
 
 
-@contextmanager
-def open_reference(task: Task, count: int) -> Iterator[Worlds]:
-    """`count` worlds of the real Safety-Gymnasium."""
-    from fastc3po_envs.reference import ReferenceWorlds
+class ReferenceTensorWorlds(TrainingWorlds):
+    """Worlds of the real Safety-Gymnasium, for evaluation."""
 
-    with ReferenceWorlds(task, count) as worlds:
-        yield _ReferenceTensorWorlds(worlds, count)
+    def __init__(self, task: Task, count: int) -> None:
+        from fastc3po_envs.reference import ReferenceWorlds
 
+        self.count, self.device = count, torch.device("cpu")
+        self._resources = ExitStack()
+        self._worlds = self._resources.enter_context(ReferenceWorlds(task, count))
 
-class _ReferenceTensorWorlds:
-    def __init__(self, worlds: Any, count: int) -> None:
-        self.count = count
-        self.device = torch.device("cpu")
-        self._worlds = worlds
+    def close(self) -> None:
+        self._resources.close()
 
     def reset(self, seed: int, *, stagger: bool = False, first_world: int = 0) -> Tensor:
         if stagger:
             raise ValueError("The reference runs whole episodes only.")
         return _to_torch(self._worlds.reset(seed, first_world=first_world))
 
-    def step(self, actions: Tensor) -> Step:
+    def step(self, actions: Tensor, paused: Tensor | None = None) -> Step:
         step = self._worlds.step(actions.numpy())
         return Step(**{name: _to_torch(array) for name, array in step._asdict().items()})
 

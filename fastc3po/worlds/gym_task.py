@@ -3,51 +3,65 @@
 import sys
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import gymnasium
 import numpy as np
+import torch
 from gymnasium.spaces import Box, Discrete, Space
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from fastc3po.config.settings import GYM_ENGINE
 from fastc3po.errors import InputError
 from fastc3po.imports import import_module
 from fastc3po.worlds.gym_signals import cost_of, costs_of, keep_fractions, refuse_normalisers
+from fastc3po.worlds.gym_worlds import GymWorlds
 from fastc3po.worlds.observations import structure_of
 from fastc3po.worlds.spaces import UNBOUNDED, Spaces
+from fastc3po.worlds.training_task import TrainingTask
 from fastc3po_envs.catalog import STANDARD_TASKS
 
-_USUAL_EPISODE_STEPS = 1000
+_TRIAL_STEPS = 1000
 
 
-@dataclass(frozen=True)
-class GymTask:
+class GymTask(TrainingTask):
     """`name` is the id, unless there is a `factory`. Nothing is made until it is needed."""
 
-    name: str
-    factory: Callable[[], Any] | None = None
-    cost_sources: ClassVar[tuple[str, ...]] = ()
+    engines = (GYM_ENGINE,)
+
+    def __init__(self, name: str, factory: Callable[[], Any] | None = None) -> None:
+        self.name, self.factory = name, factory
 
     @property
-    def spaces(self) -> Spaces:
+    def spaces(self) -> Spaces:  # type: ignore[override]
         return self._facts[0]
 
     @property
-    def episode_steps(self) -> int:
-        """The time limit, or a guess where none is declared. Only estimates rest on it."""
+    def episode_steps(self) -> int:  # type: ignore[override]
         return self._facts[1]
 
     @property
-    def fixed_worlds(self) -> int | None:
+    def fixed_worlds(self) -> int | None:  # type: ignore[override]
         """How many worlds the factory's vector environment has, if it makes one."""
         return self._facts[2]
 
-    def to_dict(self) -> dict[str, Any]:
-        """What tells it from other tasks, as far as a file can."""
-        return {"name": self.name}
+    @property
+    def functions(self) -> dict[str, Any]:
+        return {"factory": self.factory} if self.factory else {}
+
+    @property
+    def registration(self) -> Any:
+        return None if self.factory else gymnasium.registry.get(self._import_id())
+
+    def open(self, count: int, device: torch.device) -> GymWorlds:
+        if self.fixed_worlds not in (None, count):
+            raise InputError(
+                f"{self.name} makes a vector environment of {self.fixed_worlds} worlds, not "
+                f"{count}. Leave out worlds, or return a single environment."
+            )
+        return GymWorlds(self.name, self.make, count, device)
 
     def make(self) -> gymnasium.Env | VectorEnv:
         try:
@@ -62,7 +76,6 @@ class GymTask:
         return env
 
     def require_imported(self) -> None:
-        """For a name from a stored run, which must not choose code to import."""
         module, colon, name = self.name.rpartition(":")
         if module not in sys.modules if colon else name not in gymnasium.registry:
             way_out = self.name if colon else f"MODULE:{name}"
@@ -76,7 +89,7 @@ class GymTask:
         with closing(self.make()) as env:
             env.action_space.seed(0)
             env.reset(seed=0)
-            for _ in range(_USUAL_EPISODE_STEPS):
+            for _ in range(_TRIAL_STEPS):
                 step: Any = env.step(env.action_space.sample())
                 if isinstance(env, VectorEnv):
                     found = bool(costs_of(step, env.num_envs)[1].any())
@@ -107,7 +120,7 @@ class GymTask:
                 worlds = env.num_envs
             else:
                 spaces, worlds = self._read_spaces(env.observation_space, env.action_space), None
-        return spaces, (spec and spec.max_episode_steps) or _USUAL_EPISODE_STEPS, worlds
+        return spaces, (spec and spec.max_episode_steps) or TrainingTask.episode_steps, worlds
 
     def _read_spaces(self, observations: Space, actions: Space) -> Spaces:
         try:

@@ -1,5 +1,6 @@
 """A Gymnasium vector environment, in any auto-reset mode, as the learner's environment."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,17 @@ from torch import Tensor
 
 from fastc3po.errors import InputError
 from fastc3po.worlds.gym_signals import OnlyCost, costs_of
-from fastc3po.worlds.gym_task import GymTask
-from fastc3po.worlds.protocol import Step
+from fastc3po.worlds.protocol import Step, TrainingWorlds
 
 
-class GymWorlds:
+class GymWorlds(TrainingWorlds):
     """Its worlds cannot be staggered or saved, and only copies of a single one can be paused."""
 
-    def __init__(self, task: GymTask, count: int, device: torch.device) -> None:
+    def __init__(
+        self, name: str, make: Callable[[], Any], count: int, device: torch.device
+    ) -> None:
         self.count, self.device = count, device
-        self._env, self._copies = _make_vector(task, count)
+        self._env, self._copies = _make_vector(name, make, count)
         self._mode = AutoresetMode(self._env.metadata.get("autoreset_mode", "NextStep"))
         self._ended = np.zeros(count, bool)
 
@@ -55,24 +57,14 @@ class GymWorlds:
                 final_obs[world] = last
         elif ended.any():
             obs = self._flatten(self._env.reset(options={"reset_mask": ended})[0])
-        return Step(
+        return Step.of(
             obs=self._tensor(obs),
             final_obs=self._tensor(final_obs),
             reward=self._tensor(reward),
             cost=self._tensor(cost),
-            costs=torch.zeros(self.count, 0, device=self.device),
             terminated=self._tensor(terminated, torch.bool),
             truncated=self._tensor(truncated, torch.bool),
-            diverged=torch.zeros(self.count, dtype=torch.bool, device=self.device),
-            dropped_contacts=torch.zeros(self.count, dtype=torch.int32, device=self.device),
-            idle=idle,
-        )
-
-    def snapshot(self) -> dict[str, Tensor]:
-        return {}
-
-    def restore(self, snapshot: dict[str, Tensor]) -> None:
-        raise ValueError("A Gymnasium environment has no state to restore.")
+        )._replace(idle=idle)
 
     def close(self) -> None:
         self._env.close()
@@ -88,19 +80,16 @@ class GymWorlds:
         return torch.tensor(np.asarray(array), dtype=dtype, device=self.device)
 
 
-def _make_vector(task: GymTask, count: int) -> tuple[VectorEnv, list[OnlyCost]]:
+def _make_vector(
+    name: str, make: Callable[[], Any], count: int
+) -> tuple[VectorEnv, list[OnlyCost]]:
     """Also the single environments in it, unless the task makes it whole."""
-    if task.fixed_worlds not in (None, count):
-        raise InputError(
-            f"{task.name} makes a vector environment of {task.fixed_worlds} worlds, not {count}. "
-            "Leave out worlds, or return a single environment."
-        )
-    first = task.make()
+    first = make()
     if isinstance(first, VectorEnv):
         return first, []
-    envs: list[Any] = [first, *(task.make() for _ in range(count - 1))]
+    envs: list[Any] = [first, *(make() for _ in range(count - 1))]
     if len({id(env.unwrapped) for env in envs}) < count:
-        raise InputError(f"{task.name} must make a new environment each time that it is called.")
+        raise InputError(f"{name} must make a new environment each time that it is called.")
     copies = [OnlyCost(env) for env in envs]
     makers = [lambda copy=copy: copy for copy in copies]
     return SyncVectorEnv(makers, copy=False, autoreset_mode=AutoresetMode.SAME_STEP), copies

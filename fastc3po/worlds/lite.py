@@ -8,16 +8,16 @@ from torch import Tensor
 
 from fastc3po.devices import cuda_advice
 from fastc3po.errors import InputError
-from fastc3po.worlds.protocol import Step, checked_actions
+from fastc3po.worlds.protocol import Step, TrainingWorlds, checked_actions
 from fastc3po_envs import Task
-from fastc3po_envs.lite.launch import blank_transition
+from fastc3po_envs.lite.backend.launch import blank_transition
 from fastc3po_envs.lite.worlds import LiteWorlds
 from fastc3po_envs.transition import Transition
 
 _TYPES = {np.float32: torch.float32, np.int32: torch.int32, np.bool_: torch.bool}
 
 
-class LiteTensorWorlds:
+class LiteTensorWorlds(TrainingWorlds):
     """On a GPU, a step is one launch on Torch's current stream, and the host does not wait."""
 
     engine = "lite"
@@ -42,11 +42,9 @@ class LiteTensorWorlds:
         self.worlds.step_into(shared, *self._inputs(actions, paused))
         return Step(*tensors)
 
-    @property
-    def holds(self) -> bool:
-        return not self.task.has_functions
-
-    def hold(self, actions: Tensor, most: int, paused: Tensor | None = None) -> Step:
+    def hold(self, actions: Tensor, most: int, paused: Tensor | None = None) -> Step | None:
+        if self.task.has_functions:
+            return None
         tensors, shared = self._results()
         taken = torch.empty(self.count, dtype=torch.float32, device=self.device)
         self.worlds.hold_into(shared, self._share(taken), most, *self._inputs(actions, paused))
@@ -57,9 +55,6 @@ class LiteTensorWorlds:
 
     def restore(self, snapshot: dict[str, Tensor]) -> None:
         self.worlds.restore({name: tensor.numpy() for name, tensor in snapshot.items()})
-
-    def close(self) -> None:
-        """It holds nothing but memory."""
 
     def _inputs(self, actions: Tensor, paused: Tensor | None) -> tuple[Any, Any]:
         actions = checked_actions(actions, self.count, self.device).contiguous()

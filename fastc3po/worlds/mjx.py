@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fastc3po.devices import cuda_advice, is_out_of_memory
 from fastc3po.errors import CompilationError, InputError, OnFailure
-from fastc3po.worlds.protocol import Step, checked_actions
+from fastc3po.worlds.protocol import Step, TrainingWorlds, checked_actions
 from fastc3po_envs import Task
 from fastc3po_envs.runtime import configure_jax
 from fastc3po_envs.transition import ENOUGH_ALIKE
@@ -78,7 +78,7 @@ class Bridge:
         return torch.from_dlpack(array)
 
 
-class MjxTensorWorlds:
+class MjxTensorWorlds(TrainingWorlds):
     """`mjx` as the learner's worlds.
 
     Given `on_failed_capture`, it captures its step, which leaves the loops to the device.

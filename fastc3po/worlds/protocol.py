@@ -1,6 +1,7 @@
 """All that the learner knows of a simulator. N is worlds, D observations, A actions."""
 
-from typing import NamedTuple, Protocol, runtime_checkable
+from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -27,46 +28,59 @@ class Step(NamedTuple):
     idle: Tensor | None = None
     # [N] the simulator's steps that it spans. None where that is always one.
     steps: Tensor | None = None
+    # Each [N]: the task's own, where a wrapper may have changed what is learnt from. Else None.
+    own_reward: Tensor | None = None
+    own_cost: Tensor | None = None
+
+    @classmethod
+    def of(
+        cls,
+        obs: Tensor,
+        final_obs: Tensor,
+        reward: Tensor,
+        cost: Tensor,
+        terminated: Tensor,
+        truncated: Tensor,
+    ) -> "Step":
+        """For a simulator that has no sources of cost, and counts no faults."""
+        no, costs = torch.zeros_like(terminated), cost.new_zeros(len(cost), 0)
+        return cls(obs, final_obs, reward, cost, costs, terminated, truncated, no, no.int())
 
 
-class Worlds(Protocol):
+class TrainingWorlds(ABC):
     """Worlds that step together and reset themselves."""
 
     count: int
     device: torch.device
 
+    @abstractmethod
     def reset(self, seed: int, *, stagger: bool = False, first_world: int = 0) -> Tensor:
         """Start over, and return [N, D]. World i's layouts follow from (seed, first_world + i).
 
         `stagger` cuts each world's first episode to a random length.
         """
 
-    def step(self, actions: Tensor) -> Step:
-        """Apply `actions`: float32 [N, A] within their limits, or int64 choices [N]."""
-
-
-class TrainingWorlds(Worlds, Protocol):
-    """An environment whose worlds can wait, and whose state goes into checkpoints."""
-
+    @abstractmethod
     def step(self, actions: Tensor, paused: Tensor | None = None) -> Step:
-        """Worlds that are `paused` [N] stay as they are, and their rows mean nothing."""
+        """Apply `actions`: float32 [N, A] within their limits, or int64 choices [N].
+
+        Worlds that are `paused` [N] stay as they are, and their rows mean nothing. Only a held
+        action pauses any.
+        """
+
+    def hold(self, actions: Tensor, most: int, paused: Tensor | None = None) -> Step | None:
+        """Up to `most` steps as one, which ends where an episode does. None without a fast path."""
+        return None
 
     def snapshot(self) -> dict[str, Tensor]:
         """Tensors [N, ...] on the CPU. Empty if the state cannot be saved."""
+        return {}
 
-    def restore(self, snapshot: dict[str, Tensor]) -> None: ...
+    def restore(self, snapshot: dict[str, Tensor]) -> None:
+        raise ValueError(f"{type(self).__name__} has no state to restore.")
 
-
-@runtime_checkable
-class HoldingWorlds(Protocol):
-    """Worlds that may have a fast path for a held action."""
-
-    @property
-    def holds(self) -> bool:
-        """Whether `hold` may be called."""
-
-    def hold(self, actions: Tensor, most: int, paused: Tensor | None = None) -> Step:
-        """Up to `most` steps as one, which ends where an episode does."""
+    def close(self) -> None:  # noqa: B027
+        """Free what is not memory."""
 
 
 def checked_actions(actions: Tensor, count: int, device: torch.device) -> Tensor:

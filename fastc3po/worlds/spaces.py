@@ -1,9 +1,10 @@
 """What a policy reads and what it chooses from."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from fastc3po_envs.symmetry import Symmetry
+from fastc3po.errors import InputError
+from fastc3po_envs.symmetry import Reflection, Symmetry
 
 # A limit beyond this stands for no limit.
 UNBOUNDED = 1e30
@@ -26,10 +27,37 @@ class Spaces:
     symmetry: Symmetry | None = field(default=None, compare=False)
     ahead: tuple[float, ...] = field(default=(), compare=False)
 
+    def __post_init__(self) -> None:
+        for name in ("low", "high"):
+            object.__setattr__(self, name, tuple(map(float, getattr(self, name))))
+        if len(self.low) != len(self.high) or bool(self.low) == bool(self.choices):
+            raise InputError("Spaces need a low and a high limit for each action, or else choices.")
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Spaces":
+        """From `dataclasses.asdict`, as JSON holds that."""
+        images = [Reflection(*map(tuple, each)) for each in record.get("symmetry") or []]
+        values: dict[str, Any] = record | {"symmetry": Symmetry(*images) if images else None}
+        return cls(**values)
+
     @property
     def action_size(self) -> int:
         """How many outputs the actor has."""
         return self.choices or len(self.low)
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the actions are numbers, each with both limits."""
+        return not self.choices and all(abs(x) < UNBOUNDED for x in (*self.low, *self.high))
+
+    def widened(self, added: int) -> "Spaces":
+        """With `added` observations at the end, which a mirror leaves as they are."""
+        size, symmetry = self.observation_size + added, self.symmetry
+        if symmetry:
+            sources, signs = symmetry.observation
+            image = Reflection((*sources, *range(len(sources), size)), signs + (1,) * added)
+            symmetry = symmetry._replace(observation=image)
+        return replace(self, observation_size=size, symmetry=symmetry)
 
     def __str__(self) -> str:
         if self.choices:

@@ -2,7 +2,8 @@
 
 from fastc3po_kernels._backend import Backend, resolve_backend
 from fastc3po_kernels._gae import gae
-from fastc3po_kernels._rank_weights import MAX_TRITON_OUTCOMES, rank_integral, rank_weights
+from fastc3po_kernels._rank_limits import MAX_TRITON_OUTCOMES
+from fastc3po_kernels._rank_weights import rank_integral, rank_weights
 
 __all__ = [
     "MAX_TRITON_OUTCOMES",

@@ -5,12 +5,7 @@ from torch import Tensor
 
 from fastc3po_kernels._backend import Backend, resolve_backend
 from fastc3po_kernels._checks import check_tensors
-
-MAX_TRITON_OUTCOMES = 2**18
-
-# A float32's bits without its sign. Those of every NaN exceed those of infinity.
-MAGNITUDE_BITS = 0x7FFFFFFF
-INFINITY_BITS = 0x7F800000
+from fastc3po_kernels._rank_limits import INFINITY_BITS, MAGNITUDE_BITS
 
 
 def rank_weights(outcomes: Tensor, table: Tensor, *, backend: Backend = "auto") -> Tensor:

@@ -13,13 +13,13 @@ import numba.np.arrayobj  # noqa: F401  It looks for the name wherever NumPy's v
 import numpy as np
 from numba import cuda, typeof
 
-from fastc3po_envs.lite.launch import example_arguments
+from fastc3po_envs.lite.backend.launch import example_arguments
 
 
 def main(*architectures):
     vars(np).pop("row_stack", None)
     np.__all__ = [name for name in np.__all__ if name != "row_stack"]
-    from fastc3po_envs.lite.cuda import step_worlds
+    from fastc3po_envs.lite.backend.cuda import step_worlds
 
     assert not hasattr(np, "row_stack")
     signature = tuple(map(typeof, (*example_arguments(), 1, 1)))

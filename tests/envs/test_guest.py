@@ -219,7 +219,7 @@ def test_jax_is_told_to_share_the_card_before_it_starts(call):
 ROOM = """
     from numba.core import event
     from fastc3po_envs import Task
-    from fastc3po_envs.lite.room import check_room
+    from fastc3po_envs.lite.rules.room import check_room
 
     with event.install_recorder("numba:compile") as compilations:
         check_room(Task())
@@ -260,7 +260,7 @@ def test_mjx_goes_on_when_all_that_it_kept_is_cut_short(tmp_path):
 def test_a_new_task_size_or_thread_count_compiles_nothing(monkeypatch):
     LiteWorlds(load_task("PointGoal0"), 1).reset(0)
     monkeypatch.setattr(cache, "read", lambda path: pytest.fail("sought another kernel"))
-    monkeypatch.setattr("fastc3po_envs.lite.cpu.allowed_threads", lambda: 3)
+    monkeypatch.setattr("fastc3po_envs.lite.backend.cpu.allowed_threads", lambda: 3)
     worlds = LiteWorlds(load_task("CarButton2"), 77)
     with event.install_recorder("numba:compile") as compilations:
         worlds.reset(0)

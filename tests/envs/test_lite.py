@@ -167,7 +167,7 @@ def test_a_blow_passes_through_vases_that_were_still_when_the_step_began():
 def test_results_depend_on_neither_the_batch_nor_the_threads(name, monkeypatch):
     paths = []
     for threads, count, first in ((1, 5, 190), (3, 200, 0)):
-        monkeypatch.setattr("fastc3po_envs.lite.cpu.allowed_threads", lambda n=threads: n)
+        monkeypatch.setattr("fastc3po_envs.lite.backend.cpu.allowed_threads", lambda n=threads: n)
         worlds = LiteWorlds(dataclasses.replace(load_task(name), episode_steps=250), count)
         worlds.reset(0, stagger=True, first_world=first)
         paths.append([column[:, 190 - first :][:, :5] for column in run(worlds, [1, 0.3], 300)])

@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from fastc3po_envs.lite.cpu import Cpu
+from fastc3po_envs.lite.backend.cpu import Cpu
 
 aten = torch.ops.aten
 

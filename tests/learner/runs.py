@@ -11,9 +11,9 @@ import torch
 import fastc3po
 from fastc3po.config.settings import READERS, Settings
 from fastc3po.learning import algorithms
-from fastc3po.runs.checkpoint import read_checkpoint
+from fastc3po.runs.identity.relevance import unused_settings
 from fastc3po.runs.named import read_named
-from fastc3po.runs.relevance import unused_settings
+from fastc3po.runs.store.checkpoint import read_checkpoint
 from fastc3po.worlds import engines
 from fastc3po_envs import load_task
 from tests.learner.toys import open_homing
@@ -32,8 +32,8 @@ def small(**options):
     return {name: value for name, value in SMALL.items() if name not in unused} | options
 
 
-def forget(module):
-    """A user's `module`, and what it has registered, as in a new process."""
+def forget(module=None):
+    """The algorithms that were given, and a user's `module` with its ids, as in a new process."""
     sys.modules.pop(module, None)
     algorithms._named_by_user.clear()
     for name, spec in list(gymnasium.registry.items()):
@@ -42,6 +42,16 @@ def forget(module):
             str(spec.entry_point).split(":")[0],
         ):
             del gymnasium.registry[name]
+
+
+def stop_at(iteration):
+    """A callback that ends training as a kill would."""
+
+    def stop(row):
+        if row["iteration"] == iteration:
+            raise KeyboardInterrupt
+
+    return stop
 
 
 def read_metrics(run):

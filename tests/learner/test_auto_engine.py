@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import fastc3po
-from fastc3po.runs.request import resolve
+from fastc3po.runs.resolve.request import resolve
+from fastc3po.worlds.tasks import find_task
 from fastc3po_envs import load_task, make, safety_gymnasium, worlds
 from fastc3po_envs.mjx.env import Env
 from tests.learner.runs import SHORT_TASK
@@ -29,7 +30,7 @@ ID = "fastc3po/SafetyPointGoal1-v0"
     ],
 )
 def test_only_a_batch_on_a_gpu_takes_mjx(device, given, engine):
-    settings, identity = resolve(SHORT_TASK, given, None, device=torch.device(device))
+    settings, identity = resolve(find_task(SHORT_TASK), given, None, device=torch.device(device))
     assert settings.engine == identity.facts["engine"] == engine
 
 

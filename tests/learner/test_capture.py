@@ -12,19 +12,21 @@ import torch
 import fastc3po
 from fastc3po.config.settings import ALGORITHMS, read_settings
 from fastc3po.devices import own_stream, resolve_device
-from fastc3po.learning import capture, fusion
+from fastc3po.learning.agent import Agent
 from fastc3po.learning.algorithms import find_algorithm
-from fastc3po.learning.compilation import EAGER, Compilation
-from fastc3po.learning.decompositions import DECOMPOSITIONS
+from fastc3po.learning.compile import capture, fusion
+from fastc3po.learning.compile.compilation import EAGER, Compilation
+from fastc3po.learning.compile.decompositions import DECOMPOSITIONS
+from fastc3po.learning.constraints.multiplier import RelativeMultiplier
 from fastc3po.learning.iteration import Iteration
-from fastc3po.learning.learner import Learner
-from fastc3po.learning.multiplier import RelativeMultiplier
+from fastc3po.models.actors import GaussianActor
 from fastc3po.risk import Custom
-from fastc3po.runs import compile_choice, trainer
-from fastc3po.runs.compile_choice import choose_compilation, choose_kernels
-from fastc3po.runs.defaults import complete_settings
-from fastc3po.runs.request import resolve
-from fastc3po.worlds.tasks import find_task, spaces_of
+from fastc3po.runs.named import read_named
+from fastc3po.runs.resolve.defaults import complete_settings
+from fastc3po.runs.resolve.request import resolve
+from fastc3po.runs.training import compile_choice, trainer
+from fastc3po.runs.training.compile_choice import choose_compilation, choose_kernels
+from fastc3po.worlds.tasks import find_task
 from tests.learner import recording
 from tests.learner.runs import SHORT_TASK, read_metrics, read_state, same_state, small
 from tests.learner.toys import Homing
@@ -53,11 +55,14 @@ CASES = pytest.mark.parametrize(
 def started(compilation, worlds=None, device="cpu", **options):
     given = {"worlds": 8, "window": 6, "hidden": (8,), "epochs": 3, "minibatches": 2}
     given |= {"steps": 1000 if options.get("outcome") else 300, "cost_limit": 5, "kl_stop": 0.001}
-    settings = complete_settings(SHORT_TASK, read_settings(given | {"policy_lr": 0.01} | options))
+    settings = complete_settings(
+        find_task(SHORT_TASK), read_named(given | {"policy_lr": 0.01} | options)
+    )
     worlds = worlds or fastc3po.make_worlds(COSTLY_TASK, 8, "lite", device)
-    learner = Learner(spaces_of(SHORT_TASK), settings, resolve_device(device), compilation)
-    learner.policy.actor.log_std.data += 1  # so that there is noise to fade
-    iteration = Iteration(SHORT_TASK, worlds, learner)
+    agent = Agent(task := find_task(SHORT_TASK), settings, resolve_device(device), compilation)
+    if isinstance(agent.policy.actor, GaussianActor):
+        agent.policy.actor.log_std.data += 1  # so that there is noise to fade
+    iteration = Iteration(task, worlds, agent)
     iteration.start()
     return iteration
 
@@ -86,8 +91,10 @@ def test_an_iteration_reads_only_the_kl_stop_and_the_metrics(options, masked, mo
     iteration = started(CAPTURED if masked else EAGER, worlds, **options)
     iterate(iteration)
     with recording.HostTraffic() as traffic:
-        epochs = iterate(iteration)["policy_epochs"]
-    assert traffic.calls == {"tolist": 1} | ({} if masked else {"_local_scalar_dense": epochs})
+        epochs = iterate(iteration).get("policy_epochs")
+    assert traffic.calls == {"tolist": 1} | (
+        {} if masked or not epochs else {"_local_scalar_dense": epochs}
+    )
 
 
 @CASES
@@ -107,7 +114,7 @@ def test_a_replayed_iteration_equals_the_eager_one(options, device, monkeypatch)
         torch.testing.assert_close(replayed.state(), eager.state(), **tolerance)
         replayed.restore(middle)
         torch.testing.assert_close(without_timings(iterate(replayed)), rows[2], **tolerance)
-    if "ladder" not in options:
+    if "ladder" not in options and "policy_epochs" in rows[0]:
         assert len({row["policy_epochs"] for row in rows}) > 1  # it stopped early at times
     if "multiplier" in rows[0]:
         assert len({row["multiplier"] for row in rows}) == len(rows)
@@ -244,7 +251,7 @@ def test_a_fused_run_follows_the_eager_one_and_resumes_exactly(train, device, al
 def test_a_damaged_cache_of_fused_code_is_only_a_miss(tmp_path, monkeypatch):
 
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
-    code = "import torch; from fastc3po.learning.fusion import fuse; "
+    code = "import torch; from fastc3po.learning.compile.fusion import fuse; "
     code += "print(fuse(lambda x: (x.exp() + 1,))(torch.zeros(99))[0].sum().item())"
     for _ in range(2):
         assert float(subprocess.check_output([sys.executable, "-c", code])) == 198
@@ -252,8 +259,8 @@ def test_a_damaged_cache_of_fused_code_is_only_a_miss(tmp_path, monkeypatch):
 
 
 def path_of(device=CUDA, task=SHORT_TASK, processes=1, **given):
-    settings = resolve(task, read_settings(given), None, processes, device)[0]
-    return str(choose_compilation(task, settings, device, processes))
+    settings = resolve(find_task(task), read_settings(given), None, processes, device)[0]
+    return str(choose_compilation(find_task(task), settings, device, processes))
 
 
 @pytest.mark.parametrize(
@@ -308,6 +315,6 @@ def test_triton_is_checked_before_the_run_and_never_given_too_many_outcomes(monk
 
 
 def test_neither_the_engine_nor_the_device_changes_a_setting():
-    usual = complete_settings(SHORT_TASK, {})
+    usual = complete_settings(find_task(SHORT_TASK), {})
     other = {"engine": "lite", "device": "cuda"}
-    assert complete_settings(SHORT_TASK, other) == dataclasses.replace(usual, **other)
+    assert complete_settings(find_task(SHORT_TASK), other) == dataclasses.replace(usual, **other)

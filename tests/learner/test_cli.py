@@ -83,7 +83,7 @@ def test_help_lists_every_setting_without_importing_torch_or_jax():
     script = """
 import contextlib, sys
 from fastc3po.cli import main, runs, studies
-for command in [[], *([name] for name in runs.COMMANDS | studies.COMMANDS)]:
+for command in [[], ["train"], *([name] for name in runs.COMMANDS | studies.COMMANDS)]:
     with contextlib.suppress(SystemExit):
         main([*command, "--help"])
 assert not {"torch", "jax"} & sys.modules.keys()
@@ -120,3 +120,12 @@ def test_the_doctor_finds_every_library_and_names_a_broken_part(cli, monkeypatch
     monkeypatch.setattr(doctor, "rank_weights", lambda outcomes, table: table)
     status, out, _ = cli("doctor")
     assert status == 1 and "kernels     FAILED" in out
+
+
+def test_help_has_groups_and_the_settings_of_an_algorithm_that_is_named(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "400")
+    with pytest.raises(SystemExit):
+        main(["train", "--algo=sac-lag", "--help"])
+    text = capsys.readouterr().out
+    places = map(text.index, ["limit options", "--cost-limit C", "algorithm options", "--n-step N"])
+    assert (places := [*places]) == sorted(places) and "--worlds 128" in text

@@ -7,7 +7,7 @@ import pytest
 
 from fastc3po import InputError
 from fastc3po.risk import Wang
-from fastc3po.runs.config_file import read_config
+from fastc3po.runs.store.config_file import read_config
 from fastc3po.worlds.tasks import find_task
 from fastc3po_envs import load_task
 
@@ -37,14 +37,14 @@ def saved(content, name="file.toml"):
 def test_a_config_reads_as_the_clean_one(way):
     config = read_config(saved(WAYS_TO_SAVE[way](CONFIG)))
     expected = {"risk": Wang(0.5), "steps": 10**7, "policy_lr": 0.001, "hidden": (64, 32)}
-    assert (config.task, config.settings) == (load_task("PointGoal1"), expected)
+    assert (config.task.definition, config.settings) == (load_task("PointGoal1"), expected)
 
 
 @pytest.mark.parametrize("way", WAYS_TO_SAVE)
 def test_a_task_file_reads_as_the_clean_one(way):
     task = find_task(str(saved(WAYS_TO_SAVE[way](TASK), "dense.TOML")))
     assert (task.name, task.episode_steps) == ("dense", 2000)
-    assert (task.hazards.count, task.vases.count) == (12, 10)
+    assert (task.definition.hazards.count, task.definition.vases.count) == (12, 10)
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,10 @@ import pytest
 import torch
 from scipy.optimize import minimize
 
-from fastc3po.learning import trust_region
-from fastc3po.learning.iteration import Iteration
-from fastc3po.learning.trust_region import best_step
-from fastc3po_envs import load_task
+from fastc3po.learning.on_policy import trust_region
+from fastc3po.learning.on_policy.trust_region import best_step
 from tests.learner.toys import Throttle
-from tests.learner.updates import iterate, new_learner, update, window_of
+from tests.learner.updates import new_learner, trained_on, update, window_of
 
 
 def trpo_step(seed, **options):
@@ -76,7 +74,7 @@ def test_cpos_step_solves_its_program_as_scipy_does(seed, case, excess):
 def new_multiplier(**options):
     multiplier = new_learner(
         algo="ppo-lag", limit_rule="paper", multiplier_lr=0.05, **options
-    )._multiplier
+    ).multiplier
     return lambda *numbers: multiplier.update(*torch.tensor(numbers, dtype=torch.float64)).item()
 
 
@@ -105,7 +103,7 @@ def test_the_multipliers_pace_is_set_by_steps_and_not_by_batches(batch):
 @pytest.mark.parametrize(
     ("algo", "limit", "worlds", "steps"),
     [
-        ("c3po-lag", 15, 4096, "10M"),
+        ("c3po-lag", 15, 1024, "2.5M"),
         pytest.param(
             *("c3po-lag", 15, 4096, "3M"),
             marks=[
@@ -120,6 +118,7 @@ def test_the_multipliers_pace_is_set_by_steps_and_not_by_batches(batch):
         *(
             pytest.param(*case, "10M", marks=pytest.mark.slow)
             for case in [
+                ("c3po-lag", 15, 4096),
                 ("ppo-lag", 15, 1024),
                 ("ppo-lag", 50, 4096),
                 ("trpo-lag", 15, 4096),
@@ -130,11 +129,7 @@ def test_the_multipliers_pace_is_set_by_steps_and_not_by_batches(batch):
 def test_a_constrained_learner_ends_at_its_limit(algo, limit, worlds, steps):
     # The multiplier's settings are the defaults. The first policy spends 32.
     options = {"gamma": 0, "epochs": 1, "minibatches": 4, "policy_lr": 0.02, "window": 32}
-    learner = new_learner(algo=algo, cost_limit=limit, worlds=worlds, steps=steps, **options)
-    trainer, rows = Iteration(load_task("PointGoal1"), Throttle(worlds), learner), []
-    trainer.start()
-    while not trainer.finished:
-        rows.append(iterate(trainer))
+    rows = trained_on(Throttle(worlds), algo=algo, cost_limit=limit, steps=steps, **options)
     late = rows[-len(rows) // 10 :]
     assert np.mean([row["cost_estimate"] for row in late]) == pytest.approx(limit, rel=0.15)
     assert np.mean([row["return_estimate"] for row in late]) > 0.8 * 2.5 * limit**0.5
@@ -142,7 +137,7 @@ def test_a_constrained_learner_ends_at_its_limit(algo, limit, worlds, steps):
 
 def test_an_excess_counts_in_full_only_after_a_fifth_of_the_run_and_a_shortfall_at_once():
     def prices(cost):
-        multiplier = new_learner(algo="ppo-lag", steps=300, multiplier_lr=0)._multiplier
+        multiplier = new_learner(algo="ppo-lag", steps=300, multiplier_lr=0).multiplier
         given = torch.tensor([cost, 1], dtype=torch.float64)
         return [multiplier.update(*given).log().item() for _ in range(90)]
 
@@ -154,7 +149,9 @@ def test_an_excess_counts_in_full_only_after_a_fifth_of_the_run_and_a_shortfall_
 def test_under_a_limit_a_mean_far_past_its_clip_is_brought_back(algo, returns):
     learner = new_learner(algo=algo, kl_stop=1e6, policy_lr=0.05, bound_penalty=0)
     bias = learner.policy.actor.layers[-1].bias.detach().copy_(torch.tensor([5.0, -5.0]))
-    for critic in learner._critics.values():  # so that every advantage is 0
+    for critic in filter(
+        None, (learner.critic, learner.cost_critic)
+    ):  # so that every advantage is 0
         critic.network.value[-1].weight.data.zero_()
     window = window_of(torch.zeros(6, 10))
     update(learner, window._replace(actions=window.actions + bias))

@@ -5,13 +5,12 @@ import pytest
 import torch
 
 from fastc3po.config.settings import Settings
-from fastc3po.learning.cost_tail import CostTail, Spending
-from fastc3po.learning.episodes import EpisodeTracker, Progress
+from fastc3po.learning.constraints.cost_tail import CostEstimate, CostTail
 from fastc3po.learning.iteration import Iteration
-from fastc3po.runs.evaluation import play
-from fastc3po.worlds.protocol import Step
-from fastc3po_envs import Task
-from tests.learner.updates import iterate, new_learner, window_of
+from fastc3po.learning.storage.episodes import EpisodeTracker, Progress
+from fastc3po.runs.evaluation.play import play
+from fastc3po.worlds.protocol import Step, TrainingWorlds
+from tests.learner.updates import Small, iterate, new_agent, window_of
 
 CPU = torch.device("cpu")
 
@@ -41,8 +40,8 @@ def test_the_level_and_each_steps_charge_are_those_of_their_definitions(count):
     kept = np.sort(episodes.ravel()[-400:])[::-1]
     so_far, own, steps = rng.uniform([[1], [0], [1]], [[30], [1], [100]], (3, 8))
     progress = Progress(None, *torch.tensor(np.array([so_far, steps]))[:, None], None)
-    mean = Spending(torch.tensor(own)[None], torch.tensor(2 * kept.mean()))
-    found = tail.spending(mean, progress, torch.tensor(100.0))
+    mean = CostEstimate(torch.tensor(own)[None], torch.tensor(2 * kept.mean()))
+    found = tail.estimate(mean, progress, torch.tensor(100.0))
 
     worst = np.repeat(kept, 4)[: len(kept)]
     assert found.level.item() == pytest.approx(2 * worst.mean())
@@ -53,7 +52,7 @@ def test_the_level_and_each_steps_charge_are_those_of_their_definitions(count):
     np.testing.assert_allclose(found.steps[0], after - before, atol=1e-5)
 
 
-class Storms:
+class Storms(TrainingWorlds):
     """Episodes of 100 steps, in which speed v in [0, 1] earns v and costs v² / 10.
 
     A fifth are stormy, which shows, and there it costs ten times as much. If the costliest tenth
@@ -76,7 +75,7 @@ class Storms:
     def look(self):
         return self.stormy.float()[:, None].expand(-1, 3)
 
-    def step(self, actions):
+    def step(self, actions, paused=None):
         speed, final = (actions[:, 0] + 1) / 2, self.look()
         cost, self.time = speed**2 * (0.1 + 0.9 * self.stormy), (self.time + 1) % 100
         ended, no = self.time == 0, torch.zeros(self.count, dtype=torch.bool)
@@ -90,12 +89,12 @@ class Storms:
 def test_the_limit_binds_the_tail_of_evaluated_episodes(algo):
     options = {"gamma": 0, "epochs": 1, "minibatches": 4, "policy_lr": 0.005, "window": 16}
     options |= {"cost_risk": "cvar:0.1", "cost_limit": 15, "worlds": 256, "steps": "1M"}
-    task, learner = Task(episode_steps=100), new_learner(algo=algo, **options)
-    trainer = Iteration(task, Storms(256), learner)
+    agent = new_agent(task := Small(100), algo=algo, **options)
+    trainer = Iteration(task, Storms(256), agent)
     trainer.start()
     while not trainer.finished:
         row = iterate(trainer)
-    sums = play(Storms(2000), learner.policy, task, 2000, seed=1, sample=True)
+    sums = play(Storms(2000), agent.policy, task, 2000, seed=1, sample=True)
     tail = np.sort(sums["cost"])[-200:].mean()
     assert tail == pytest.approx(15, rel=0.15) == row["cost_tail_estimate"]
     assert sums["return"].mean() > 0.97 * (80 + 20 * 0.15**0.5)

@@ -8,7 +8,8 @@ import pytest
 import fastc3po
 from fastc3po.config.settings import ALGORITHMS, READERS
 from fastc3po.learning.algorithms import find_algorithm
-from fastc3po.runs.defaults import complete_settings
+from fastc3po.runs.resolve.defaults import complete_settings
+from fastc3po.worlds.tasks import find_task
 from fastc3po_envs import load_task
 from tests.learner.runs import SHORT_TASK
 from tests.learner.updates import new_learner, update, window_of
@@ -21,9 +22,11 @@ def scored(task, episodes, **options):
     return run.evaluate(episodes, device="cpu", progress=False).summary
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
-def test_algorithms_differ_only_in_their_rule(algo):
-    ours, usual = (complete_settings(SHORT_TASK, {"algo": each}) for each in (algo, "c3po"))
+@pytest.mark.parametrize("algo", [x for x in ALGORITHMS if find_algorithm(x).policy_step])
+def test_on_policy_algorithms_differ_only_in_their_rule(algo):
+    ours, usual = (
+        complete_settings(find_task(SHORT_TASK), {"algo": each}) for each in (algo, "c3po")
+    )
     differing = {name for name in READERS if getattr(ours, name) != getattr(usual, name)}
     of_a_limit = {"penalty", "action_repeat"} if find_algorithm(algo).constrained else set()
     of_a_plan = {"peak_noise"} if algo in ("trpo", "trpo-lag", "cpo", "cup", "p3o") else set()
@@ -31,7 +34,7 @@ def test_algorithms_differ_only_in_their_rule(algo):
 
 
 def test_the_paper_preset_takes_nothing_that_was_tuned():
-    paper = complete_settings(SHORT_TASK, {"preset": "paper"})
+    paper = complete_settings(find_task(SHORT_TASK), {"preset": "paper"})
     assert (paper.action_repeat, paper.optimiser) == (1, "adam")
     assert not (paper.peak_noise or paper.bound_penalty or paper.initial_drive)
 
@@ -40,7 +43,7 @@ def test_the_paper_preset_takes_nothing_that_was_tuned():
 def test_an_untrained_robot_drives_straight_ahead(robot):
     task = dataclasses.replace(load_task("PointGoal0"), robot=robot)
     run = fastc3po.train(task, steps=1, worlds=2, device="cpu", out="run", progress=False)
-    policy, worlds = run._new_policy(), fastc3po.make_worlds(task, 1, device="cpu")
+    policy, worlds = run.stored.new_policy(), fastc3po.make_worlds(task, 1, device="cpu")
     obs = worlds.reset(0)
     for _ in range(50):
         obs = worlds.step(policy(0 * obs)).obs
@@ -56,7 +59,7 @@ def test_the_bound_penalty_draws_back_only_a_mean_past_its_limit(
     start, penalty, falls, monkeypatch
 ):
     learner = new_learner(bound_penalty=penalty, risk="neutral")
-    monkeypatch.setattr(type(learner._policy_step), "objective", lambda _, p, s: 0 * s.log_ratio(p))
+    monkeypatch.setattr(type(learner.policy_step), "objective", lambda _, p, s: 0 * s.log_ratio(p))
     bias = learner.policy.actor.layers[-1].bias.detach().fill_(start)
     update(learner, window_of([[1.0] * 10]))
     assert (bias < start).all() if falls else (bias == start).all()

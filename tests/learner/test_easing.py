@@ -7,9 +7,10 @@ import pytest
 import torch
 
 from fastc3po.config.settings import Settings
-from fastc3po.learning.easing import Easing
+from fastc3po.learning.advantages.easing import Easing
 from fastc3po.learning.schedule import Schedule
-from fastc3po.runs.defaults import complete_settings
+from fastc3po.runs.resolve.defaults import complete_settings
+from fastc3po.worlds.tasks import find_task
 from tests.learner.runs import SHORT_TASK, same_state
 from tests.learner.updates import coefficients, new_learner, window_of
 
@@ -49,5 +50,5 @@ def test_only_a_new_unconstrained_run_on_push_is_eased_by_default():
     fixed = dataclasses.replace(push, layout={"hazards": [[1, 0]]})
     cases = [(SHORT_TASK, {}), (fixed, {}), (push, {"init": "a"}), (push, {"algo": "c3po-lag"})]
     cases.append((push, {"preset": "paper"}))
-    assert not any(complete_settings(*case).ease_in for case in cases)
-    assert complete_settings(push, {}).ease_in == 0.7
+    assert not any(complete_settings(find_task(task), given).ease_in for task, given in cases)
+    assert complete_settings(find_task(push), {}).ease_in == 0.7

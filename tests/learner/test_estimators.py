@@ -8,7 +8,7 @@ from scipy.stats import norm
 
 import fastc3po
 from fastc3po.config.settings import Settings
-from fastc3po.learning.ranking import Ranker
+from fastc3po.learning.advantages.ranking import Ranker
 from fastc3po.risk import Wang
 from fastc3po.risk.families import parse
 from tests.learner.objectives import OBJECTIVES, normal, wang

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import fastc3po
-from fastc3po.learning import iteration
-from fastc3po.learning.easing import Easing
+from fastc3po.learning.advantages.easing import Easing
 from tests.learner.runs import read_metrics
 
 OPTIONS = {"peak_noise": np.exp(1), "final_noise": np.exp(-1), "ease_in": 0.8, "penalty": 1}
@@ -19,7 +18,7 @@ def penalties(monkeypatch):
         seen.append(float((easing := Easing(*arguments)).penalty))
         return easing
 
-    monkeypatch.setattr(iteration, "Easing", watched)
+    monkeypatch.setattr("fastc3po.learning.on_policy.learner.Easing", watched)
     return seen
 
 

@@ -25,7 +25,7 @@ def follow(monkeypatch):
         def epoch(data, rows, minibatches, rate, *_):
             rates.append(rate.item())
 
-        monkeypatch.setattr(learner._policy_step._optimiser, "epoch", epoch)
+        monkeypatch.setattr(learner.policy_step._actor_optimiser, "epoch", epoch)
         for left in LEFT:
             update(learner, WINDOW, remaining=left)
             path.append(noise.tolist())

@@ -8,14 +8,15 @@ import pytest
 import torch
 
 import fastc3po
-from fastc3po.learning import critic
+from fastc3po.learning.advantages import critic
 from fastc3po.learning.wrappers.held_actions import HeldActions
 from fastc3po.worlds.lite import LiteTensorWorlds
+from fastc3po.worlds.tasks import find_task
 from fastc3po_envs import load_task
 from tests.envs.worlds import worlds_of
 from tests.learner.runs import SHORT_TASK, read_metrics
 from tests.learner.toys import Countdown, Ragged
-from tests.learner.updates import new_learner, update, window_of
+from tests.learner.updates import new_agent, new_learner, update, window_of
 
 # Some robots soon reach the hazard, which ends their episode, and the rest run out of time.
 HAZARD = dataclasses.replace(
@@ -28,10 +29,11 @@ HAZARD = dataclasses.replace(
 
 @pytest.mark.parametrize("in_one_launch", [True, False])
 def test_a_hold_is_the_sum_of_its_steps_up_to_an_episodes_end(in_one_launch, monkeypatch):
-    monkeypatch.setattr(LiteTensorWorlds, "holds", in_one_launch)
+    if not in_one_launch:
+        monkeypatch.delattr(LiteTensorWorlds, "hold")
     count, luck = 6, torch.Generator().manual_seed(0)
     worlds = fastc3po.make_worlds(HAZARD, count, "lite", "cpu")
-    held = HeldActions(worlds, new_learner(action_repeat=4).context)
+    held = HeldActions(new_agent(find_task(HAZARD), action_repeat=4).context).around(worlds)
     held.reset(3)
     singles = [fastc3po.make_worlds(HAZARD, 1, "lite", "cpu") for _ in range(count)]
     for world, single in enumerate(singles):
@@ -55,14 +57,16 @@ def test_a_hold_is_the_sum_of_its_steps_up_to_an_episodes_end(in_one_launch, mon
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("name", ["PointButton2", "CarGoal2"])
-def test_lites_one_launch_equals_its_twin_through_costs_noise_and_a_nan(name, device, monkeypatch):
+def test_lites_one_launch_equals_its_twin_through_costs_noise_and_a_nan(name, device):
     task = dataclasses.replace(
         load_task(name), episode_steps=150, mass_scale=(1, 2), observation_noise=0.1
     )
-    context, sides = new_learner(action_repeat=7).context, []
+    context, sides = new_agent(find_task(task), action_repeat=7).context, []
     for holds in (True, False):
-        monkeypatch.setattr(LiteTensorWorlds, "holds", holds)
-        sides.append(HeldActions(fastc3po.make_worlds(task, 64, "lite", device), context))
+        worlds = fastc3po.make_worlds(task, 64, "lite", device)
+        if not holds:
+            worlds.hold = lambda *_: None
+        sides.append(HeldActions(context).around(worlds))
         sides[-1].reset(0, stagger=True)
     actions, cost = torch.rand(40, 64, 2, generator=torch.Generator().manual_seed(0)), 0
     actions[3, 5] = torch.nan
@@ -80,7 +84,7 @@ def test_worlds_of_mjx_wait_out_a_hold():
     worlds.reset(0)
     time = torch.arange(worlds.count).int() % 5 + 995
     worlds.restore(worlds.snapshot() | {".episode.step": time})
-    held = HeldActions(worlds, new_learner(action_repeat=4).context)
+    held = HeldActions(new_learner(action_repeat=4).context).around(worlds)
     step = held.step(torch.ones(worlds.count, 2, device=worlds.device))
     assert step.steps.tolist() == (1000 - time).clamp(max=4).tolist()
     assert step.truncated.tolist() == (time > 995).tolist()

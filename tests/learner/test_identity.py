@@ -11,8 +11,10 @@ import torch
 import fastc3po
 from fastc3po.config.settings import ALGORITHMS, READERS, read_settings
 from fastc3po.risk import Custom
-from fastc3po.runs.relevance import unused_settings
-from fastc3po.runs.request import Parent, resolve
+from fastc3po.runs.evaluation.scores import kept_scores
+from fastc3po.runs.identity.relevance import unused_settings
+from fastc3po.runs.resolve.request import Parent, resolve
+from fastc3po.runs.run import score
 from fastc3po.worlds.tasks import find_task
 from fastc3po_envs import Objects, Task
 from tests.learner.runs import SHORT_TASK, SMALL, contents, read_state
@@ -33,6 +35,7 @@ OTHER = {
     **{"action_repeat": 2, "optimiser": "adam", "bound_penalty": 9, "initial_drive": 0.5},
     **{"final_noise": 0.1},
 }
+OFF_POLICY = ("sac-lag", "td3-lag")  # They refuse several of those values.
 ELSEWHERE = {"preset", "engine", "init"}  # a preset acts through the others
 
 
@@ -49,7 +52,7 @@ def digest(task=SHORT_TASK, **options):
         *(
             pytest.param(base, marks=pytest.mark.slow)
             for base in [
-                *({"algo": algo} for algo in ALGORITHMS if algo != "c3po"),
+                *({"algo": algo} for algo in ALGORITHMS if algo not in ("c3po", *OFF_POLICY)),
                 *({"ladder": ladder} for ladder in ("base", "utg", "gae")),
                 {"risk": "cvar:0.5", "outcome": "episode", "anneal": False},
             ]
@@ -59,7 +62,7 @@ def digest(task=SHORT_TASK, **options):
 )
 def test_the_identity_changes_exactly_where_training_does(base, toy_simulator, monkeypatch):
     assert OTHER.keys() | ELSEWHERE == READERS.keys()
-    monkeypatch.setattr("fastc3po.runs.launch.require_effect", lambda *_: None)
+    monkeypatch.setattr("fastc3po.runs.training.launch.require_effect", lambda *_: None)
     # Wide noise, a binding limit and a penalty, so that every setting has something to act on.
     base = {"steps": 384, "epochs": 2, "cost_limit": 9, "penalty": 0.01, "policy_lr": 0.03} | base
     base |= {"initial_drive": 1, "kl_stop": 9}
@@ -154,9 +157,9 @@ def test_an_edited_config_is_refused_by_name(train, cli, edit, named):
 
 def test_another_runs_checkpoint_or_evaluation_is_not_taken(train, cli):
     ours, other = train(), train(out="other", seed=1)
-    other._score(4)
+    score(other, 4)
     shutil.copy("other/evaluation.json", "run")
-    assert ours._read_scores() is None and other._read_scores() is not None
+    assert kept_scores(ours.stored) is None and kept_scores(other.stored) is not None
     shutil.copy("other/checkpoint.safetensors", "run")
     for line in ("eval run", "resume run --steps 1M", "report run", "train PointGoal1 --init run"):
         status, _, error = cli(line)
@@ -165,7 +168,7 @@ def test_another_runs_checkpoint_or_evaluation_is_not_taken(train, cli):
 
 def test_resuming_needs_the_same_code(train):
     train(risk=Custom(lambda p: p**0.5))
-    with pytest.raises(fastc3po.InputError, match="resuming keeps it"):
+    with pytest.raises(fastc3po.InputError, match="not the code that the run began with"):
         fastc3po.resume("run", 2560, risk=Custom(lambda p: p**2))
     assert fastc3po.resume("run", 2560, risk=Custom(lambda p: p**0.5)).finished
 
@@ -214,7 +217,7 @@ def test_a_ranked_batch_grows_with_the_profile_and_keeps_its_updates(risk, world
     ids=str,
 )
 def test_a_default_never_clashes_with_what_was_given(given, expected):
-    settings, _ = resolve(SHORT_TASK, read_settings(given), None)
+    settings, _ = resolve(find_task(SHORT_TASK), read_settings(given), None)
     assert (settings.estimator, settings.peak_noise, settings.activation) == expected
 
 
@@ -222,7 +225,7 @@ def test_fine_tuning_keeps_the_parents_objective_unless_told_otherwise(train):
     train(algo="ppo-lag", cost_limit=5, risk="cvar:0.5")
 
     def objective(**given):
-        settings, _ = resolve(SHORT_TASK, read_settings(given), Parent("run"))
+        settings, _ = resolve(find_task(SHORT_TASK), read_settings(given), Parent("run"))
         limit = None if "cost_limit" in unused_settings(settings) else settings.cost_limit
         return settings.algo, str(settings.risk), settings.penalty, limit
 

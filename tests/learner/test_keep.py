@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import torch
 
 import fastc3po
-from fastc3po.runs.checkpoint import read_checkpoint
-from fastc3po.runs.folder import RunFolder
-from fastc3po.runs.policies import Keeper
+from fastc3po.runs.store.checkpoint import read_checkpoint
+from fastc3po.runs.store.folder import RunFolder
+from fastc3po.runs.training.keeper import Keeper
 from tests.learner.runs import read_metrics, same_state
 from tests.learner.updates import new_learner
 

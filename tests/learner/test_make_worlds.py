@@ -9,7 +9,7 @@ import torch
 
 import fastc3po
 from fastc3po_envs import TaskError
-from fastc3po_envs.lite.cpu import Cpu
+from fastc3po_envs.lite.backend.cpu import Cpu
 from fastc3po_envs.worlds import open_worlds
 
 
@@ -24,7 +24,7 @@ def test_tensors_hold_the_engines_steps_and_stay_the_callers(engine):
     steps = [worlds.step(each) for each in actions]
     expected += [x for each in actions for x in plain.step(each.detach().float().numpy())]
     for ours, theirs in zip(
-        [first, *(x for step in steps for x in step[:-2])], expected, strict=True
+        [first, *(x for step in steps for x in step[:9])], expected, strict=True
     ):
         np.testing.assert_array_equal(ours.numpy(), theirs, strict=True)
 
@@ -36,7 +36,7 @@ def test_lites_kernel_works_on_the_very_tensors(monkeypatch):
     monkeypatch.setattr(
         Cpu, "launch", lambda *arguments: given.extend([arguments[-3], *arguments[-1]])
     )
-    tensors = [actions, *worlds.step(actions)[:-2]]
+    tensors = [actions, *worlds.step(actions)[:9]]
     assert [array.ctypes.data for array in given] == [tensor.data_ptr() for tensor in tensors]
 
 

@@ -12,25 +12,18 @@ import torch
 from torch.distributions import Normal, kl_divergence
 
 import fastc3po
-from fastc3po.learning import algorithms, capture
-from fastc3po.learning.batch import Samples
-from fastc3po.learning.iteration import Iteration
+from fastc3po.learning import algorithms
+from fastc3po.learning.compile import capture
+from fastc3po.learning.on_policy.batch import Samples
 from fastc3po.models.distributions import Gaussian
-from fastc3po_envs import load_task
 from tests.learner import recording
-from tests.learner.runs import ROOT, read_metrics, same_state
+from tests.learner.runs import ROOT, forget, read_metrics, same_state, stop_at
 from tests.learner.test_capture import CAPTURED, EAGER, started, without_timings
 from tests.learner.toys import Throttle
-from tests.learner.updates import iterate, new_learner, update, window_of
+from tests.learner.updates import iterate, new_learner, trained_on, update, window_of
 
 PAGE = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
 MODULE, SWEEP = (re.findall(rf"```{kind}\n(.*?)```", PAGE, re.S)[0] for kind in ("python", "toml"))
-
-
-def forget_mine():
-    """As in a new process."""
-    sys.modules.pop("mine", None)
-    algorithms._named_by_user.clear()
 
 
 @pytest.fixture
@@ -39,14 +32,14 @@ def mine(monkeypatch):
 
     def write(old="", new=""):
         assert old in MODULE
-        forget_mine()
+        forget("mine")
         Path("mine.py").write_text(MODULE.replace(old, new) if old else MODULE)
 
     monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     write()
     yield write
-    forget_mine()
+    forget("mine")
 
 
 def rows():
@@ -55,7 +48,7 @@ def rows():
     mean, shift, actions = torch.randn(3, 50, 2, generator=luck)
     gain, cost = torch.randn(2, 50, generator=luck)
     old, new = Gaussian(mean, torch.zeros(2)), Gaussian(mean + shift / 5, torch.full((2,), 0.05))
-    samples = Samples(mean, actions, old.log_prob(actions), old.parameters(), gain, cost)
+    samples = Samples(mean, actions, old.log_prob(actions), old.parameters(), gain, cost, cost)
     theirs = [Normal(each.mean, each.log_std.exp()) for each in (new, old)]
     ratio = (theirs[0].log_prob(actions) - theirs[1].log_prob(actions)).sum(1).exp()
     return new, samples, ratio, *theirs
@@ -65,14 +58,14 @@ def test_focops_counts_only_the_states_within_its_kl():
     policy, samples, ratio, new, old = rows()
     kl = kl_divergence(new, old).sum(1)
     loss = (kl - ratio * samples.advantages / 2) * (kl <= 0.03)
-    step = new_learner(algo="focops", focops_temperature=2)._policy_step
+    step = new_learner(algo="focops", focops_temperature=2).policy_step
     assert 10 < (kl <= 0.03).sum() < 40
     torch.testing.assert_close(-step.objective(policy, samples), loss)
 
 
 def test_cup_improves_as_ppo_does_and_then_projects():
     policy, samples, ratio, new, old = rows()
-    step, gain = new_learner(algo="cup")._policy_step, samples.advantages
+    step, gain = new_learner(algo="cup").policy_step, samples.advantages
     step.multiplier.fill_(3)
     clipped = torch.minimum(ratio * gain, ratio.clamp(0.8, 1.2) * gain)
     torch.testing.assert_close(4 * step.objective(policy, samples), clipped)
@@ -90,12 +83,12 @@ def test_p3o_charges_its_penalty_only_over_the_limit(limit, slope):
     gain, cost, clipped = samples.advantages, samples.cost_advantages, ratio.clamp(0.8, 1.2)
     loss = -torch.minimum(ratio * gain, clipped * gain)
     loss += slope * torch.maximum(ratio * cost, clipped * cost)
-    torch.testing.assert_close(-learner._policy_step.objective(policy, samples), loss)
+    torch.testing.assert_close(-learner.policy_step.objective(policy, samples), loss)
 
 
 def test_the_pid_multiplier_has_the_papers_three_terms():
     gains = {"pid_p": 2, "pid_i": 0.3, "pid_d": 5}
-    multiplier = new_learner(algo="pid-lag", steps=300, cost_limit=10, **gains)._multiplier
+    multiplier = new_learner(algo="pid-lag", steps=300, cost_limit=10, **gains).multiplier
     costs = np.random.default_rng(0).uniform(0, 22, 40)
     integral = previous = 0
     for count, cost in enumerate(costs, 1):
@@ -109,7 +102,7 @@ def test_the_pid_multiplier_has_the_papers_three_terms():
 def test_the_entropy_bonus_widens_the_noise_where_nothing_else_pays():
     for bonus, sign in [(0, 0), (0.1, 1)]:
         learner = new_learner(algo="ppo", entropy=bonus, gamma=0, fade=0)
-        for parameter in learner._critics["critic"].network.parameters():
+        for parameter in learner.critic.network.parameters():
             parameter.data.zero_()
         update(learner, window_of(torch.zeros(6, 10)))
         assert (learner.policy.actor.log_std + 0.5).sign().tolist() == [sign] * 2
@@ -118,11 +111,7 @@ def test_the_entropy_bonus_widens_the_noise_where_nothing_else_pays():
 def test_the_pages_method_is_short_and_keeps_its_limit(mine):
     assert len(MODULE.splitlines()) < 60
     options = {"gamma": 0, "epochs": 1, "minibatches": 4, "policy_lr": 0.02, "steps": "3M"}
-    learner = new_learner(algo="mine:SWITCH", cost_limit=15, worlds=1024, window=32, **options)
-    trainer, log = Iteration(load_task("PointGoal1"), Throttle(1024), learner), []
-    trainer.start()
-    while not trainer.finished:
-        log.append(iterate(trainer))
+    log = trained_on(Throttle(1024), algo="mine:SWITCH", cost_limit=15, window=32, **options)
     assert np.mean([row["recent_cost"] for row in log[-10:]]) == pytest.approx(15, rel=0.15)
     assert np.mean([row["return_estimate"] for row in log[-10:]]) > 0.8 * 2.5 * 15**0.5
 
@@ -136,15 +125,11 @@ def test_it_takes_the_captured_path(mine, monkeypatch):
 
 
 def test_its_state_resumes_and_only_the_user_imports_it(mine, train, cli):
-    def stop(metrics):
-        if metrics["iteration"] == 4:
-            raise KeyboardInterrupt
-
     own = {"algo": "mine:SWITCH", "risk": "mine:CAREFUL", "memory": 0.9, "cost_limit": 9}
     whole = train(out="whole", **own)
     with pytest.raises(KeyboardInterrupt):
-        train(callback=stop, **own)
-    forget_mine()
+        train(callback=stop_at(4), **own)
+    forget("mine")
     for line, advice in {
         "resume run": "--algo mine:SWITCH",
         "train PointGoal1 --init run": "--algo mine:SWITCH",
@@ -171,7 +156,7 @@ def test_its_state_resumes_and_only_the_user_imports_it(mine, train, cli):
 
 
 def test_the_pages_commands_run(mine, toy_simulator, cli):
-    train, resume, evaluate = re.findall(r"^fastc3po (.*)", PAGE, re.MULTILINE)
+    train, resume, evaluate = re.findall(r"^fastc3po (.*)", PAGE, re.MULTILINE)[:3]
     for line in (f"{train} --worlds 4 --steps 128", resume.replace("20M", "256")):
         assert cli(line)[0] == 0
     assert cli(f"{evaluate} --episodes 1")[0] == 0
@@ -205,7 +190,7 @@ def test_a_task_by_name_is_a_task_or_a_function(mine, cli):
     mine("SWITCH =", f"{lines}BRIEF = Task(name='brief', episode_steps=3)\nSWITCH =")
     assert "Training brief" in cli("train mine:BRIEF --engine lite --worlds 4 --steps 9")[2]
     assert cli("train mine:Countdown --steps 24 --out run")[0] == 0
-    forget_mine()
+    forget("mine")
     assert "--task MODULE:NAME" in cli("eval run")[2] and "mine" not in sys.modules
     assert cli("resume run --steps 48 --task mine:Countdown")[0] == 0
     assert cli("train --config run/config.toml --out again")[0] == 0

@@ -11,7 +11,7 @@ import fastc3po
 from fastc3po.distributed import ALONE
 from fastc3po.learning.muon import orthogonalised
 from fastc3po.learning.optimiser import Optimiser
-from fastc3po.learning.rows import Minibatch, Rows
+from fastc3po.learning.storage.rows import Minibatch, Rows
 from tests.learner.updates import new_learner, window_of
 
 
@@ -74,6 +74,6 @@ def test_either_spelling_names_the_optimiser(train, cli, tmp_path):
     assert cli(f"train PointGoal1 --algo ppo --optimizer adam {small} --out flag")[0] == 0
     assert cli(f"train --config a.toml {small} --out file")[0] == 0
     runs = train(optimizer="adam", steps=1), fastc3po.Run("flag"), fastc3po.Run("file")
-    assert [run._settings.optimiser for run in runs] == ["adam"] * 3
+    assert [run.stored.settings.optimiser for run in runs] == ["adam"] * 3
     with pytest.raises(fastc3po.InputError, match="optimiser is set twice"):
         train(optimizer="adam", optimiser="muon")

@@ -15,10 +15,9 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 import fastc3po
-from fastc3po.learning import rollout
-from fastc3po.runs import evaluation
+from fastc3po.learning.storage import window
+from fastc3po.runs.evaluation import play
 from fastc3po.worlds.gym_task import GymTask
-from fastc3po.worlds.gym_worlds import GymWorlds
 from fastc3po_envs import Task, safety_gymnasium
 from tests.learner.runs import ROOT, read_metrics
 from tests.learner.toys import Countdown, Ragged
@@ -44,7 +43,7 @@ def test_three_steps_of_reward_1_return_3_in_every_auto_reset_mode(task, outcome
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_the_final_observation_is_kept_and_truncation_is_not_termination(mode):
     task = GymTask("toy", vector(mode, lambda: Countdown(truncates=True)))
-    env = GymWorlds(task, 4, torch.device("cpu"))
+    env = task.open(4, torch.device("cpu"))
     env.reset(0)
     steps = [env.step(torch.zeros(4, dtype=torch.int64)) for _ in range(8)]
     steps = [step for step in steps if step.idle is None or not step.idle.any()][:6]
@@ -84,7 +83,7 @@ def test_a_whole_cost_in_one_world_does_not_round_the_others():
             self.time = self.offset
             return start
 
-    env = GymWorlds(GymTask("toy", Offset), 2, torch.device("cpu"))
+    env = GymTask("toy", Offset).open(2, torch.device("cpu"))
     env.reset(0)
     assert env.step(torch.zeros(2, dtype=torch.int64)).cost.tolist() == [0, 0.5]
 
@@ -161,7 +160,7 @@ def test_cost_is_found_in_each_usual_place_and_is_penalised_by_default(task):
 def test_a_users_vector_environment_keeps_fractions_of_cost(mode):
     makers = [lambda cost=cost: reporting(lambda _: {"cost": cost}) for cost in (0, 0.5)]
     task = GymTask("toy", lambda: SyncVectorEnv(makers, autoreset_mode=mode))
-    worlds = GymWorlds(task, 2, torch.device("cpu"))
+    worlds = task.open(2, torch.device("cpu"))
     worlds.reset(0)
     costs = [worlds.step(torch.zeros(2, dtype=torch.int64)).cost.tolist() for _ in range(3)]
     assert costs == [[0, 0.5]] * 3
@@ -243,7 +242,7 @@ def test_what_cannot_be_trained_is_refused_by_name(task, options, message):
 
 def test_an_endless_episode_is_an_error_not_a_hang(monkeypatch):
     run = fastc3po.train(Countdown, **QUICK)
-    for module in (rollout, evaluation):
+    for module in (window, play):
         monkeypatch.setattr(module, "MAX_EPISODE_STEPS", 2)
     with pytest.raises(fastc3po.TrainingError, match="TimeLimit"):
         run.evaluate(2)

@@ -22,7 +22,9 @@ def asymmetries(run, task):
     """Of the actor's means and of the critic's values, as shares of their spreads."""
     symmetry, obs = symmetry_of(task), OBS[:, : task.observation_size]
     both = torch.tensor(np.stack([obs, image_of(obs, symmetry.observation)]))
-    critic = ValueNetwork(task.observation_size, run._settings.hidden, run._settings.activation)
+    critic = ValueNetwork(
+        task.observation_size, run.stored.settings.hidden, run.stored.settings.activation
+    )
     critic.load_state_dict(section(read_state(run), "critic"))
     with torch.no_grad():
         means, values = fastc3po.load(run.path).actor.layers(both).numpy(), critic(both).numpy()
@@ -43,14 +45,14 @@ def test_networks_stay_symmetric_though_their_data_is_not(train, task, algo):
 
 def test_a_task_with_a_favoured_side_is_never_mirrored(train):
     task = dataclasses.replace(SHORT_TASK, layout={"hazards": [[1, 0]]})
-    assert not train(task=task, init=train(out="parent").path)._settings.mirror
+    assert not train(task=task, init=train(out="parent").path).stored.settings.mirror
     with pytest.raises(fastc3po.InputError, match="--mirror false"):
         train(task=task, mirror=True, out="other")
 
 
 def test_a_child_keeps_its_parents_inputs_and_lack_of_symmetry(train):
     parent = train(out="parent", mirror=False, lidar_power=2).path
-    settings = train(init=parent)._settings
+    settings = train(init=parent).stored.settings
     assert (settings.mirror, settings.lidar_power) == (False, 2)
     for change, advice in [({"mirror": True}, "--mirror false"), ({"lidar_power": 4}, "power 2")]:
         with pytest.raises(fastc3po.InputError, match=advice):

@@ -16,8 +16,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import fastc3po
 import fastc3po_envs
 from fastc3po.learning.iteration import Iteration
-from fastc3po.runs import folder, trainer
-from fastc3po.runs.files import write_atomically as write
+from fastc3po.runs.store import folder
+from fastc3po.runs.store.files import write_atomically as write
+from fastc3po.runs.training import trainer
 from tests.learner.runs import contents, read_metrics, read_state, same_state, train_or_resume
 from tests.learner.toys import Homing
 
@@ -271,7 +272,7 @@ def test_init_starts_from_another_runs_networks(train):
         torch.testing.assert_close(states[0][key], states[1][key])
     with pytest.raises(fastc3po.InputError, match="--hidden 16"):
         train(init="run", out="other", hidden=(8,))
-    assert train(init="run", out="heir", hidden=None, steps=1)._settings.hidden == (16,)
+    assert train(init="run", out="heir", hidden=None, steps=1).stored.settings.hidden == (16,)
     with pytest.raises(fastc3po.InputError, match="does not fit SafetyCarGoal1"):
         train(init="run", out="other", task="CarGoal1")
     assert not Path("other").exists()
@@ -297,7 +298,7 @@ def test_tensorboard_holds_each_step_once_after_a_resume(unfinished):
 def test_twenty_kills_lose_nothing(train):
     options = {"steps": 128 * 600, "algo": "c3po-lag", "cost_limit": 5, "epochs": 1}
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["fastc3po.runs.launch", "torch._dynamo"])
+    processes.set_forkserver_preload(["fastc3po.runs.training.launch", "torch._dynamo"])
     metrics, luck, resumed_from = Path("run/metrics.jsonl"), random.Random(0), set()
     for goal in sorted(luck.sample(range(-30, 570), 20)):
         child = processes.Process(target=train_or_resume, args=(options,))

@@ -10,18 +10,24 @@ from scipy.stats import norm
 
 import fastc3po
 from examples.routes import MEANS, SPREADS, Routes
-from fastc3po.config.settings import Settings
+from fastc3po.config.settings import OUTSIDE_DEFAULTS, Settings
 from fastc3po.errors import InputError
-from fastc3po.learning import ranking
-from fastc3po.learning.episodes import EpisodeTracker
-from fastc3po.learning.shaping import Shaping
+from fastc3po.learning.advantages import ranking
+from fastc3po.learning.advantages.shaping import Shaping
+from fastc3po.learning.context import Context
+from fastc3po.learning.storage.episodes import EpisodeTracker
 from fastc3po.risk import CVaR, Wang
-from fastc3po.runs.defaults import _OUTSIDE
 from fastc3po_kernels import rank_integral
 from tests.learner.runs import read_state, same_state
 from tests.learner.updates import window_of
 
 CPU = torch.device("cpu")
+
+
+def new_shaping(has_fixed_length, **settings):
+    return Shaping(
+        Context(Settings(**settings), None, CPU, None, has_fixed_length=has_fixed_length)
+    )
 
 
 def test_an_episodes_payments_sum_to_psi_and_its_last_stake_follows_the_slope():
@@ -33,7 +39,7 @@ def test_an_episodes_payments_sum_to_psi_and_its_last_stake_follows_the_slope():
     window = window._replace(terminated=(torch.arange(6) == 5)[:, None].expand(6, count))
     tracker = EpisodeTracker(count, 9, False, CPU)
     tracker.restart(staggered=False)
-    shaping = Shaping(Settings(risk=Wang(eta), tail=0), True, CPU)
+    shaping = new_shaping(True, risk=Wang(eta), tail=0)
     # They end before the 9 steps that are expected.
     amounts, stakes = shaping.payments(window, tracker.progress(window), torch.tensor(9.0), 2)
     paid = amounts.sum(0).numpy()
@@ -52,7 +58,7 @@ def test_a_steep_profile_remembers_enough_episodes_to_find_its_tail():
     window = window_of(outcomes[None], terminated=torch.ones(1, 2048, dtype=torch.bool))
     tracker = EpisodeTracker(2048, 1, False, CPU)
     tracker.restart(staggered=False)
-    shaping = Shaping(Settings(risk=CVaR(0.001), steps=1), True, CPU)
+    shaping = new_shaping(True, risk=CVaR(0.001), steps=1)
     [paid], _ = shaping.payments(window, tracker.progress(window), torch.tensor(1.0), 0.05)
     assert 0 < (paid < paid.max()).double().mean() < 0.002
 
@@ -64,7 +70,7 @@ def paid_for(lengths, rate, **settings):
     window = window_of(rate * live, terminated=times == lengths, live=live)
     tracker = EpisodeTracker(len(lengths), len(times), False, CPU)
     tracker.restart(staggered=False)
-    shaping = Shaping(Settings(**settings), False, CPU)
+    shaping = new_shaping(False, **settings)
     return shaping.payments(window, tracker.progress(window), lengths.double().mean(), 0), live
 
 
@@ -110,7 +116,7 @@ def test_a_run_too_short_for_its_profile_is_refused():
 
 STILL_OUTSIDE = {"engine", "activation", "fade", "peak_noise", "lidar_power"}
 STILL_OUTSIDE |= {"action_repeat", "bound_penalty", "initial_drive"}
-IN_WINDOWS = {name: getattr(Settings, name) for name in _OUTSIDE.keys() - STILL_OUTSIDE}
+IN_WINDOWS = {name: getattr(Settings, name) for name in OUTSIDE_DEFAULTS.keys() - STILL_OUTSIDE}
 IN_WINDOWS |= {"steps": 200_000, "worlds": 128}
 SLOW = pytest.mark.slow
 SETTLED = pytest.mark.xfail(reason="it has settled on the neutral route by then", strict=True)

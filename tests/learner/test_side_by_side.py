@@ -8,7 +8,7 @@ import pytest
 import fastc3po
 from fastc3po.errors import Interrupted, NoRoomError
 from fastc3po.learning.iteration import Iteration
-from fastc3po.runs.side_by_side import MAX_AT_ONCE
+from fastc3po.runs.training.side_by_side import MAX_AT_ONCE
 from fastc3po.worlds import engines
 from tests.learner.runs import read_metrics, same_state
 from tests.learner.toys import open_homing

@@ -13,15 +13,15 @@ from scipy.stats import norm
 
 from fastc3po.config.settings import Settings
 from fastc3po.distributed import ALONE, ProcessGroup
-from fastc3po.learning.compilation import EAGER
+from fastc3po.learning.advantages.critic import Critic
 from fastc3po.learning.context import Context
-from fastc3po.learning.critic import Critic
-from fastc3po.learning.episodes import EpisodeTracker
 from fastc3po.learning.optimiser import Optimiser
-from fastc3po.learning.rows import Minibatch, Rows
+from fastc3po.learning.storage.episodes import EpisodeTracker
+from fastc3po.learning.storage.rows import Minibatch, Rows
 from fastc3po.models.distributions import Categorical, Gaussian
 from fastc3po.models.normaliser import Normaliser
-from fastc3po.runs.defaults import complete_settings
+from fastc3po.runs.resolve.defaults import complete_settings
+from fastc3po.worlds.tasks import find_task
 from tests.learner.objectives import prospect
 from tests.learner.runs import SHORT_TASK, read_metrics
 from tests.learner.updates import coefficients, new_learner, update, window_of
@@ -37,7 +37,7 @@ def test_equation_14_drops_the_ratio_from_ppos_gradient():
     for algo, factor in [("c3po", 1), ("ppo", ratio)]:
         log_ratio = ratio.log().requires_grad_()
         samples = SimpleNamespace(log_ratio=lambda policy: policy, advantages=advantages)
-        new_learner(algo=algo)._policy_step.objective(log_ratio, samples).sum().backward()
+        new_learner(algo=algo).policy_step.objective(log_ratio, samples).sum().backward()
         torch.testing.assert_close(log_ratio.grad, (free * advantages * factor).double())
 
 
@@ -72,12 +72,12 @@ def test_minibatches_without_any_weight_do_no_harm():
     learner = new_learner(risk="cvar:0.1", minibatches=60, epochs=1)
     metrics = update(learner, window_of(REWARD))
     assert metrics["effective_windows"] == pytest.approx(1) and 0 < metrics["kl"] < 0.03
-    assert all(tensor.isfinite().all() for tensor in learner.state().values())
+    assert all(tensor.isfinite().all() for tensor in learner.saved().values())
 
 
 def values_of(learner, name, obs):
     """A critic's values from its saved weights, for observations that pass unscaled."""
-    state = {key: tensor.double().numpy() for key, tensor in learner.state().items()}
+    state = {key: tensor.double().numpy() for key, tensor in learner.saved().items()}
     first, last = f"{name}.value.0", f"{name}.value.2"
     sums = obs.numpy() @ state[f"{first}.weight"].T + state[f"{first}.bias"]
     hidden = np.tanh(sums) if learner.settings.activation == "tanh" else sums / (1 + np.exp(-sums))
@@ -121,7 +121,7 @@ def test_each_stage_of_the_ladder_follows_its_equation(ladder, monkeypatch):
 def test_only_the_top_of_the_ladder_reuses_a_batch(ladder, steps):
     learner = new_learner(ladder=ladder, epochs=3, minibatches=2)
     update(learner, window_of(REWARD))
-    assert learner.state()["policy_optimiser.0.step"] == steps
+    assert learner.saved()["policy_optimiser.0.step"] == steps
 
 
 def test_cpt_takes_utility_step_by_step_from_a_reference_scaled_to_the_window(monkeypatch):
@@ -185,7 +185,10 @@ def test_the_paper_preset_has_the_papers_values(train):
     expected |= {"kl_stop": 0.012, "gamma": 0.99, "lam": 0.97, "penalty": 0.05, "cost_limit": 25}
     expected |= {"initial_multiplier": 1, "multiplier_lr": 0.05, "multiplier_gain": 0}
     expected |= {"max_kl": 0.01, "damping": 0.1, "clipped_actions": True}
-    assert expected.items() <= vars(complete_settings(SHORT_TASK, {"preset": "paper"})).items()
+    assert (
+        expected.items()
+        <= vars(complete_settings(find_task(SHORT_TASK), {"preset": "paper"})).items()
+    )
     rows = read_metrics(train(preset="paper", worlds=None, window=None, steps=1200))
     assert [(row["step"], row["episodes"]) for row in rows] == [(600, 30), (1200, 30)]
 
@@ -269,7 +272,7 @@ def test_the_optimiser_is_torchs_adam_and_clipping_on_the_live_rows():
     window, ours = window_of(REWARD, live=live), torch.nn.Linear(3, 5)
     theirs, rows, data = copy.deepcopy(ours), Rows(window, ALONE), Data(window.obs.flatten(0, 1))
     context = Context(
-        Settings(max_grad_norm=2.5, optimiser="adam"), torch.device("cpu"), torch.Generator(), EAGER
+        Settings(max_grad_norm=2.5, optimiser="adam"), None, torch.device("cpu"), torch.Generator()
     )
     optimiser = Optimiser(ours, lambda some: ours(some.obs).square().sum(1), context)
     adam, norms = torch.optim.Adam(theirs.parameters(), 0.03), []

@@ -6,7 +6,7 @@ import torch
 from gymnasium.spaces import Box, Discrete
 from gymnasium.vector.utils import batch_space
 
-from fastc3po.worlds.protocol import Step
+from fastc3po.worlds.protocol import Step, TrainingWorlds
 
 
 def open_homing(task, engine, count, device, *_):
@@ -14,7 +14,7 @@ def open_homing(task, engine, count, device, *_):
     return Homing(task, count, device)
 
 
-class Homing:
+class Homing(TrainingWorlds):
     """Stands in for the simulator: steer a point to the origin. The right half-plane costs."""
 
     def __init__(self, task, count, device):
@@ -57,9 +57,6 @@ class Homing:
     def restore(self, snapshot):
         for name, tensor in snapshot.items():
             setattr(self, name, tensor.to(self.device))
-
-    def close(self):
-        pass
 
     def _start(self):
         angle = self.draws * 2.4
@@ -129,7 +126,7 @@ class Arms(gymnasium.vector.VectorEnv):
         return np.zeros((self.num_envs, 1), np.float32), reward, over, ~over, {}
 
 
-class Throttle:
+class Throttle(TrainingWorlds):
     """Worlds where speed v in [0, 1] earns v / 40 a step, and costs 1 with chance v² / 10.
 
     In 1,000 steps, a cost limit of L allows a mean return of at most 2.5 √L. As on the real tasks,
@@ -149,6 +146,40 @@ class Throttle:
         cost = (torch.rand(self.count, generator=self.luck) < speed**2 / 10).float()
         no = torch.zeros(self.count, dtype=torch.bool)
         return Step(obs, obs, reward, cost, cost[:, None], no, no, no, no.int())
+
+
+class Roads(gymnasium.vector.VectorEnv):
+    """Each of 100 steps is on a dear or a cheap road, at a throttle in [0, 1] or {0, 1}.
+
+    The throttle earns itself. It costs twice itself on the dear road, and half on the cheap one.
+    Within a limit of 50 the best is full throttle on the cheap road and a quarter on the dear one,
+    which returns 62.5. A policy that ignores the road returns 40, and one that ignores cost 100.
+    """
+
+    LIMIT, BEST = 50, 62.5
+
+    def __init__(self, unit, discrete):
+        self.unit, self.num_envs = unit, 8
+        self.metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.NEXT_STEP}
+        self.single_observation_space = Box(0, 1, (1,))
+        self.single_action_space = Discrete(2) if discrete else Box(0, 1, (1,))
+        self.observation_space = batch_space(self.single_observation_space, 8)
+        self.action_space = batch_space(self.single_action_space, 8)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.look(), {}
+
+    def look(self):
+        self.dear = self.np_random.integers(2, size=8)
+        return np.float32(self.dear[:, None])
+
+    def step(self, actions):
+        self.time += 1
+        throttle, over = actions.reshape(8).astype(float), np.full(8, self.time == 100)
+        cost = self.unit * throttle * (0.5 + 1.5 * self.dear)
+        return self.look(), throttle, np.zeros(8, bool), over, {"cost": cost}
 
 
 gymnasium.register("Countdown-v0", Countdown)

@@ -3,25 +3,52 @@
 import torch
 
 from fastc3po.distributed import ALONE
-from fastc3po.learning.cost_tail import Spending
-from fastc3po.learning.easing import Easing
-from fastc3po.learning.gradient_step import GradientStep
-from fastc3po.learning.learner import Learner
-from fastc3po.learning.rollout import Window
-from fastc3po.learning.rows import Rows
+from fastc3po.learning.agent import Agent
+from fastc3po.learning.constraints.cost_tail import CostEstimate
+from fastc3po.learning.iteration import Iteration
+from fastc3po.learning.learner import Experience
+from fastc3po.learning.on_policy.gradient_step import GradientStep
+from fastc3po.learning.readout import to_host
 from fastc3po.learning.schedule import Schedule
-from fastc3po.runs.defaults import complete_settings
+from fastc3po.learning.storage.rows import Rows
+from fastc3po.learning.storage.window import Window
 from fastc3po.runs.named import read_named
+from fastc3po.runs.resolve.defaults import complete_settings
+from fastc3po.worlds.navigation import NavigationTask
 from fastc3po.worlds.spaces import Spaces
+from fastc3po.worlds.tasks import find_task
+from fastc3po_envs import Task
 from tests.learner.runs import SHORT_TASK
 
 SPACES = Spaces(3, (-1.0, -1.0), (1.0, 1.0))
 
 
-def new_learner(**options):
+class Small(NavigationTask):
+    """A task of ours, but for its three observations."""
+
+    def __init__(self, episode_steps=20):
+        super().__init__(Task(episode_steps=episode_steps))
+        self.spaces = SPACES
+
+
+def new_agent(task=None, **options):
     options = {"hidden": (4,), "worlds": 10, "action_repeat": 1} | options
-    settings = complete_settings(SHORT_TASK, read_named(options))
-    return Learner(SPACES, settings, torch.device("cpu"))
+    settings = complete_settings(find_task(SHORT_TASK), read_named(options))
+    return Agent(task or Small(), settings, torch.device("cpu"))
+
+
+def new_learner(**options):
+    return new_agent(**options).learner
+
+
+def trained_on(worlds, **options):
+    """The log of a whole run on `worlds`, whose episodes count as 1,000 steps."""
+    task, log = Small(1000), []
+    iteration = Iteration(task, worlds, new_agent(task, worlds=worlds.count, **options))
+    iteration.start()
+    while not iteration.finished:
+        log.append(iterate(iteration))
+    return log
 
 
 def window_of(reward, seed=0, **fields):
@@ -35,14 +62,16 @@ def window_of(reward, seed=0, **fields):
 
 
 def update(learner, window, episode_steps=20, remaining=1.0):
+    """Its advantages are ranked, and not shaped: no episodes are followed."""
     numbers = torch.tensor([episode_steps, remaining], dtype=torch.float64)
     rows = Rows(window, ALONE)
-    spending = Spending(window.cost, window.cost.sum() / rows.size * episode_steps)
+    cost = CostEstimate(window.cost, window.cost.sum() / rows.size * episode_steps)
     schedule = Schedule.of(learner.settings, numbers[1], 1, rows.steps)
-    easing = Easing(learner.settings, schedule)
-    figures, faults = learner.update(window, rows, spending, numbers[0], schedule, easing)
-    assert not any(faults.values())
-    return {name: figure.item() for name, figure in figures.items()}
+    vars(learner)["shaping"] = None
+    metrics = learner.learn(Experience(window, rows, None, cost, numbers[0], schedule, {}))
+    learner.policy.normaliser.absorb(window.obs.flatten(0, 1), rows.live)
+    assert all(each.isfinite().all() for each in learner.policy.state_dict().values())
+    return to_host(metrics)
 
 
 def iterate(iteration):

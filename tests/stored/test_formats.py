@@ -11,10 +11,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import fastc3po
 from fastc3po.cli import main
 from fastc3po.config.settings import ADDED_SETTINGS
+from fastc3po.learning.iteration import Iteration
 from fastc3po.state import section
 from tests.envs.worlds import worlds_of
 from tests.learner.runs import forget, read_metrics, read_state
@@ -95,7 +97,7 @@ def test_a_run_on_lite_keeps_its_learner_under_new_physics():
 def test_a_run_of_format_2_goes_on_with_its_own_settings_and_kept_policy():
     run = fastc3po.resume("../format-2/lite", steps=384, progress=False)
     assert read_metrics(run)[2]["return_estimate"] == pytest.approx(-0.150382, abs=1e-3)
-    assert (run._settings.own["pid_p"], run._settings.label) == (3, "stored")
+    assert (run.stored.settings.own["pid_p"], run.stored.settings.label) == (3, "stored")
     assert run.evaluate(1, checkpoint="best", progress=False).summary["cost"]["risk"] == "cvar:0.5"
 
 
@@ -121,9 +123,18 @@ def test_a_sweep_of_format_2_is_not_trained_again(capsys):
     assert "2 finished, 0 to do" in capsys.readouterr().out
 
 
-def test_a_run_of_format_3_goes_on_as_it_did():
+def test_a_run_of_format_3_goes_on_as_it_did(monkeypatch):
+    """Muon's steps enlarge a CPU's rounding, so the state is compared before the first of them."""
+    stored, launch, held = read_state(fastc3po.Run("../format-3/defaults")), Iteration.launch, []
+
+    def compare(iteration):
+        held.append({key: x.clone() for key, x in iteration.state().items() if key in stored})
+        launch(iteration)
+
+    monkeypatch.setattr(Iteration, "launch", compare)
     last = read_metrics(fastc3po.resume("../format-3/defaults", steps=384, progress=False))[2]
-    assert (last["value_loss"], last["kl"]) == pytest.approx((5.5676e-04, 4.4625e-03), rel=0.01)
+    torch.testing.assert_close(held[0], stored, rtol=0, atol=0)
+    assert last["value_loss"] == pytest.approx(5.5676e-04, rel=0.01)
 
 
 def test_a_replay_ranks_episodes_under_todays_physics(capsys):
@@ -144,8 +155,8 @@ def test_a_config_trains_the_run_that_it_did():
 
 def test_a_runs_own_config_repeats_it_under_the_rule_that_it_had():
     assert main(["train", "--config", "lite/config.toml", "--out", "again"]) == 0
-    assert fastc3po.Run("again")._identity == fastc3po.Run("lite")._identity
-    assert fastc3po.Run("again")._settings.limit_rule == "paper"
+    assert fastc3po.Run("again").stored.identity == fastc3po.Run("lite").stored.identity
+    assert fastc3po.Run("again").stored.settings.limit_rule == "paper"
 
 
 def test_a_sweep_still_knows_a_run_that_was_lengthened(capsys):

@@ -10,11 +10,12 @@ import numpy as np
 import torch
 
 from fastc3po.config.settings import Settings, read_settings
-from fastc3po.runs.checkpoint import write_checkpoint
-from fastc3po.runs.config_file import format_config
-from fastc3po.runs.folder import RunFolder
-from fastc3po.runs.identity import identify
-from fastc3po.runs.stored import Run
+from fastc3po.runs.identity.facts import identify
+from fastc3po.runs.run import Run
+from fastc3po.runs.store.checkpoint import write_checkpoint
+from fastc3po.runs.store.config_file import format_config
+from fastc3po.runs.store.folder import RunFolder
+from fastc3po.worlds.tasks import find_task
 from fastc3po_envs import load_task
 
 
@@ -23,12 +24,17 @@ def write_run(
 ):
     """`scores` are the returns and costs [E] of the run's evaluation."""
     task = load_task(task)
-    task = dataclasses.replace(task, name=name or task.name)
+    task = find_task(dataclasses.replace(task, name=name or task.name))
     settings = {"engine": "mjx", "steps": iterations * 8192, "worlds": 256} | settings
     chosen = Settings.of(read_settings(settings))
     folder = RunFolder(path)
     identity = identify(task, chosen, origins or {})
-    folder.create(format_config(task, chosen), chosen.engine, "cpu", "torch", identity.facts)
+    facts = {
+        "device": "cpu",
+        "engine": chosen.engine,
+        "physics_revision": task.physics_revision(chosen.engine),
+    }
+    folder.create(format_config(task, chosen), identity.facts, **facts)
     write_checkpoint(folder.checkpoint, {"step": torch.tensor(8192 * iterations)}, identity.digest)
 
     rng = np.random.default_rng(chosen.seed)
@@ -49,7 +55,11 @@ def write_run(
     if scores is not None:
         summary = {"step": 8192 * iterations, "diverged": 0, "dropped_contacts": 0}
         episodes = dict(zip(("return", "cost"), np.float64(scores).tolist(), strict=True))
-        content = {"owner": Run(path)._policy_name()[0], "summary": summary, "episodes": episodes}
+        content = {
+            "owner": Run(path).stored.policy_name()[0],
+            "summary": summary,
+            "episodes": episodes,
+        }
         (path / "evaluation.json").write_text(json.dumps(content))
     return path
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from fastc3po.runs.config_file import read_config
+from fastc3po.runs.store.config_file import read_config
 from fastc3po.study.sweep.grid import read_grid
 
 CLEAN = """task = ["PointGoal2", "CarButton1"]
@@ -92,7 +92,7 @@ def test_a_task_file_is_found_beside_the_sweep_file_and_travels_whole():
     Path("study/sweep.toml").write_text('task = "task.toml"')
     [trial] = read_grid(Path("study/sweep.toml"))
     Path("elsewhere.toml").write_text(trial.config)
-    task = read_config(Path("elsewhere.toml")).task
+    task = read_config(Path("elsewhere.toml")).task.definition
     assert (task.name, task.robot, task.hazards.count) == ("../a b/$x", "car", 3)
     assert trial.label == "_a_b_x_seed-0"
 

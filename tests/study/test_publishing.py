@@ -12,7 +12,8 @@ import tomli_w
 
 from fastc3po.study.aggregates import interquartile_mean, probability_of_improvement
 from fastc3po.study.report.latex import escape
-from tests.learner.test_methods import SWEEP, forget_mine, mine  # noqa: F401
+from tests.learner.runs import forget
+from tests.learner.test_methods import SWEEP, mine  # noqa: F401
 from tests.study.synthetic import random_scores, write_run
 from tests.study.test_report import AWKWARD, read_table
 
@@ -147,7 +148,7 @@ def test_a_users_profiles_and_algorithm_go_through_a_sweep_into_a_report(cli, mi
     assert "Finished 6 of 6" in cli("sweep", "sweep.toml", "--out", "runs", "--side-by-side", 6)
     Path("sweep.toml").write_text(tomli_w.dumps(tomllib.loads(SWEEP) | tiny | {"label": "new"}))
     assert "6 finished, 0 to do" in cli("sweep", "sweep.toml", "--out", "runs")
-    forget_mine()
+    forget("mine")
     Path("mine.py").unlink()
     cli("report", "runs", "--episodes", 3)
     assert {row["variant"] for row in read_table("statistics")} == {

@@ -11,21 +11,26 @@ from jax import Array
 from jax.experimental.buffer_callback import buffer_callback
 
 from fastc3po_envs.layout import ORDER
-from fastc3po_envs.lite.cpu import Cpu
-from fastc3po_envs.lite.launch import (
+from fastc3po_envs.lite.backend.cpu import Cpu
+from fastc3po_envs.lite.backend.launch import (
     ACT,
     DRAW,
     FINISH,
     START,
     blank_transition,
 )
-from fastc3po_envs.lite.model import rows_by_kind
 from fastc3po_envs.lite.records import THING, WORLD
-from fastc3po_envs.state import Events, State, own_scores
+from fastc3po_envs.lite.words import (
+    WORD,
+    has_met_goal,
+    positions_in,
+    scores_by_own_functions,
+    words_of,
+)
+from fastc3po_envs.state import State
 from fastc3po_envs.task import Task
 from fastc3po_envs.transition import Transition
 
-_WORD = 4  # Bytes.
 _DLPACK_CPU = 1
 
 
@@ -51,8 +56,8 @@ class LiteEnv:
     def reset(self, key: Array) -> State:
         """A world at the start of an episode, with a fresh layout."""
         words = jax.lax.bitcast_convert_type(jax.random.key_data(key), jnp.int32)
-        world = jnp.zeros(WORLD.itemsize // _WORD, jnp.int32).at[_words(WORLD, "key")].set(words)
-        episode = Episode(world, jnp.zeros((self._things, THING.itemsize // _WORD), jnp.int32))
+        world = jnp.zeros(WORLD.itemsize // WORD, jnp.int32).at[words_of(WORLD, "key")].set(words)
+        episode = Episode(world, jnp.zeros((self._things, THING.itemsize // WORD), jnp.int32))
         episode, out = self._call(DRAW | START, episode, jnp.zeros(2), self._zeros())
         return self._state(episode, out._replace(final_obs=out.obs))
 
@@ -63,30 +68,13 @@ class LiteEnv:
         if not self.task.has_functions:
             return self._state(*self._call(ACT | FINISH, state.episode, action, self._zeros()))
         episode, out = self._call(ACT, state.episode, action, self._zeros())
-        reward, cost = self.own_scores(*episode, out)
+        reward, cost = scores_by_own_functions(self.task, *episode, out)
         out = out._replace(reward=reward, cost=cost)
         return self._state(*self._call(FINISH, episode, action, out))
 
     def positions(self, state: State) -> dict[str, Array]:
         """The centres [count, 3] of "agent", "goal" and the objects of each kind."""
-        return self._positions(state.episode.things)
-
-    def own_scores(self, world: Array, things: Array, out: Transition) -> tuple[Array, Array]:
-        """The reward and cost of a world that has just acted, by the task's own functions."""
-        events = Events(
-            reward=out.reward,
-            cost=out.cost,
-            costs=dict(zip(self.task.cost_sources, out.costs, strict=True)),
-            goal_met=_goal_met(world),
-            action=_floats(world[_words(WORLD, "action")]),
-            sensors=out.final_obs[: self.task.sensor_size],
-            positions=self._positions(things),
-        )
-        return own_scores(self.task, events)
-
-    def _positions(self, things: Array) -> dict[str, Array]:
-        centres = _floats(things[..., _words(THING, "centre")])
-        return {kind: centres[..., rows, :] for kind, rows in rows_by_kind(self.task).items()}
+        return positions_in(self.task, state.episode.things)
 
     def _zeros(self) -> Transition:
         return blank_transition(self.task, 1, lambda shape, dtype: jnp.zeros(shape[1:], dtype))
@@ -94,7 +82,7 @@ class LiteEnv:
     def _state(self, episode: Episode, out: Transition) -> State:
         costs = dict(zip(self.task.cost_sources, out.costs, strict=True))
         fields: dict[str, Any] = out._asdict() | {"costs": costs}
-        return State(episode, goal_met=_goal_met(episode.world), **fields)
+        return State(episode, goal_met=has_met_goal(episode.world), **fields)
 
     def _call(
         self, command: int, episode: Episode, action: Array, out: Transition
@@ -132,23 +120,10 @@ class LiteEnv:
 
     def _on_stream(self, gpu: int, stream: int) -> Any:
         """Each has scratch space of its own."""
-        from fastc3po_envs.lite.cuda import Cuda
+        from fastc3po_envs.lite.backend.cuda import Cuda
         from fastc3po_envs.lite.selfcheck import check_gpu
 
         if (gpu, stream) not in self._streams:
             check_gpu(gpu)
             self._streams[gpu, stream] = Cuda(self.task, gpu, lambda: stream)
         return self._streams[gpu, stream]
-
-
-def _words(record: Any, field: str) -> slice:
-    dtype, offset = record.fields[field]
-    return slice(offset // _WORD, (offset + dtype.itemsize) // _WORD)
-
-
-def _floats(words: Array) -> Array:
-    return jax.lax.bitcast_convert_type(words, jnp.float32)
-
-
-def _goal_met(world: Array) -> Array:
-    return world[_words(WORLD, "goal_met")][0] != 0

@@ -6,14 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from fastc3po_envs.layout import FREE, ORDER, TURNED, fixed_poses, keep_out, kinds_in_order
+from fastc3po_envs.layout import (
+    FREE,
+    OBJECT_KINDS,
+    ORDER,
+    TURNED,
+    fixed_poses,
+    keep_out,
+    kinds_in_order,
+)
 from fastc3po_envs.lite import records
 from fastc3po_envs.lite.records import CASTER, JOINTS, NONE, Record
 from fastc3po_envs.physics import bodies
 from fastc3po_envs.physics.bodies import FIXED_KINDS, LOOSE_KINDS, Part
 from fastc3po_envs.physics.contact import WELD_MASS, WELD_MOMENT
 from fastc3po_envs.rules import goal_height
-from fastc3po_envs.task import CONDITIONS, LIDAR_BINS, OBJECT_KINDS, WALL_COST, Task
+from fastc3po_envs.task import CONDITIONS, LIDAR_BINS, WALL_COST, Task
 
 _SOLID_KINDS = ("agent", *FIXED_KINDS, *LOOSE_KINDS)
 _JOINTS = {"chassis": (), "left": (0,), "right": (1,), "caster": range(CASTER, JOINTS)}

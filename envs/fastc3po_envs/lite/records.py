@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastc3po_envs.layout import ORDER
+from fastc3po_envs.layout import OBJECT_KINDS, ORDER
 from fastc3po_envs.physics.bodies import PHYSICS_STEPS
-from fastc3po_envs.task import CONDITIONS, MAX_COUNT, OBJECT_KINDS
+from fastc3po_envs.task import CONDITIONS, MAX_COUNT
 
 Record = Any  # One item of an array with one of the types below.
 

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from fastc3po_envs.checks import TaskError
-from fastc3po_envs.lite.launch import blank_transition
+from fastc3po_envs.lite.backend.launch import blank_transition
 from fastc3po_envs.lite.worlds import LiteWorlds
 from fastc3po_envs.task import ROBOTS, Objects, Task
 from fastc3po_envs.transition import ENOUGH_ALIKE, Transition, reported, share_alike

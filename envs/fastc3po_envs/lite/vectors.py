@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastc3po_envs.lite.jit import inlined, single
+from fastc3po_envs.lite.backend.jit import inlined, single
 
 Vector = tuple[float, float, float]
 Axes = tuple[Vector, Vector, Vector]  # A frame's own three, or a matrix by rows.

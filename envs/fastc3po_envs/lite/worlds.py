@@ -1,13 +1,13 @@
 """A batch of worlds on `lite`."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from fastc3po_envs.lite.cpu import Cpu
-from fastc3po_envs.lite.launch import (
+from fastc3po_envs.lite.backend.cpu import Cpu
+from fastc3po_envs.lite.backend.launch import (
     ACT,
     AGAIN,
     DRAW,
@@ -40,7 +40,7 @@ class LiteWorlds:
         if gpu is None:
             self.runner = Cpu(task)
         else:
-            from fastc3po_envs.lite.cuda import Cuda
+            from fastc3po_envs.lite.backend.cuda import Cuda
 
             self.runner = Cuda(task, gpu, stream)
         self._none_paused = self.runner.empty((0,), bool)
@@ -153,20 +153,11 @@ class LiteWorlds:
     def _own_scores(self) -> Any:
         import jax
 
-        from fastc3po_envs import make
+        from fastc3po_envs.lite.words import scores_by_own_functions
+        from fastc3po_envs.runtime import configure_jax
 
-        return jax.jit(jax.vmap(make(self.task, "lite").own_scores))  # type: ignore[union-attr]
-
-
-def draw_starts(task: Task, keys: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The poses [N, M, 3] and goal buttons [N] that these worlds start with, on either engine."""
-    worlds, things = blank_state(task, len(keys))
-    worlds["key"], worlds["number"] = keys, numbers
-    unused = np.empty((len(keys), 2), np.float32), np.empty(0, bool)
-    Cpu(task).launch(
-        SEED | DRAW, worlds, things, *unused, blank_transition(task, len(keys), np.empty)
-    )
-    return things["start"], worlds["goal_button"]
+        configure_jax()
+        return jax.jit(jax.vmap(partial(scores_by_own_functions, self.task)))
 
 
 def memory_needed(task: Task, count: int, on_gpu: bool) -> int:

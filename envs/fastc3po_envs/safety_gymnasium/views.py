@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from fastc3po_envs.layout import keep_out
+from fastc3po_envs.layout import OBJECT_KINDS, keep_out
 from fastc3po_envs.picture import Bodies
-from fastc3po_envs.task import LIDAR_BINS, OBJECT_KINDS, Task
+from fastc3po_envs.task import LIDAR_BINS, Task
 
 _HAZARD_HEIGHT = 0.02
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from fastc3po.learning.algorithm import Algorithm
-from fastc3po.learning.batch import Samples
-from fastc3po.learning.gradient_step import GradientStep
+from fastc3po.learning.on_policy.batch import Samples
+from fastc3po.learning.on_policy.gradient_step import GradientStep
 from fastc3po.models.distributions import Distribution
 from fastc3po.risk import Wang
 

@@ -1,11 +1,11 @@
 """Constrained policy optimisation (Achiam et al., 2017): the limit binds inside each step."""
 
 from fastc3po.learning.algorithm import Algorithm
-from fastc3po.learning.batch import Batch
+from fastc3po.learning.constraints.excess import Margin
 from fastc3po.learning.context import Context
-from fastc3po.learning.excess import Margin
-from fastc3po.learning.trust_region import TrustRegion
-from fastc3po.models.networks import Actor
+from fastc3po.learning.on_policy.batch import Batch
+from fastc3po.learning.on_policy.trust_region import TrustRegion
+from fastc3po.models.actors import Actor
 from fastc3po.state import State
 
 

@@ -6,11 +6,11 @@ from torch import Tensor
 from fastc3po.learning.algorithm import Algorithm
 from fastc3po.learning.algorithms.pid_lag import PidMultiplier
 from fastc3po.learning.algorithms.ppo import RatioClip
-from fastc3po.learning.batch import Batch, Samples
-from fastc3po.learning.context import Context, Figures
+from fastc3po.learning.context import Context, Metrics
+from fastc3po.learning.on_policy.batch import Batch, Samples
 from fastc3po.learning.part import Setting
+from fastc3po.models.actors import Actor
 from fastc3po.models.distributions import Distribution
-from fastc3po.models.networks import Actor
 
 
 class ImproveThenProject(RatioClip):
@@ -22,7 +22,7 @@ class ImproveThenProject(RatioClip):
 
     keeps_limit = True
     pid_p, pid_i, pid_d = PidMultiplier.pid_p, PidMultiplier.pid_i, PidMultiplier.pid_d
-    cup_nu_max = Setting(2.0, 1e-3, 1e3)
+    cup_nu_max = Setting(2.0, 1e-3, 1e3, help="The largest weight of cost in the projection.")
 
     def __init__(self, actor: Actor, context: Context) -> None:
         super().__init__(actor, context)
@@ -30,7 +30,7 @@ class ImproveThenProject(RatioClip):
         self.lagrange = PidMultiplier(context)
         self.multiplier, self.is_projecting = self.zeros().float(), self.zeros().bool()
 
-    def step(self, batch: Batch, remaining: Tensor) -> Figures:
+    def step(self, batch: Batch, remaining: Tensor) -> Metrics:
         self.multiplier.copy_(self.lagrange.update(batch.episode_cost, batch.steps))
         self.is_projecting.fill_(False)
         epochs = super().step(batch, remaining)["policy_epochs"]

@@ -3,9 +3,9 @@
 from torch import Tensor
 
 from fastc3po.learning.algorithm import Algorithm
-from fastc3po.learning.batch import Samples
-from fastc3po.learning.gradient_step import GradientStep
-from fastc3po.learning.multiplier import Lagrange
+from fastc3po.learning.constraints.multiplier import Lagrange
+from fastc3po.learning.on_policy.batch import Samples
+from fastc3po.learning.on_policy.gradient_step import GradientStep
 from fastc3po.learning.part import Setting
 from fastc3po.models.distributions import Distribution
 
@@ -13,7 +13,7 @@ from fastc3po.models.distributions import Distribution
 class TowardsTheBestPolicy(GradientStep):
     """Lowers the KL to π_old exp(A / temperature), in the states that are still near π_old."""
 
-    focops_temperature = Setting(0.7, 1e-3, 1e3)
+    focops_temperature = Setting(0.7, 1e-3, 1e3, help="A lower one takes longer steps.")
 
     def objective(self, policy: Distribution, samples: Samples) -> Tensor:
         kl = policy.kl(samples.behaviour(policy))

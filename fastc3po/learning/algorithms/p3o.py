@@ -5,27 +5,27 @@ from torch import Tensor
 
 from fastc3po.learning.algorithm import Algorithm
 from fastc3po.learning.algorithms.ppo import RatioClip
-from fastc3po.learning.batch import Batch, Samples
-from fastc3po.learning.context import Context, Figures
-from fastc3po.learning.excess import Margin
+from fastc3po.learning.constraints.excess import Margin
+from fastc3po.learning.context import Context, Metrics
+from fastc3po.learning.on_policy.batch import Batch, Samples
 from fastc3po.learning.part import Setting
-from fastc3po.learning.rows import Minibatch
+from fastc3po.learning.storage.rows import Minibatch
+from fastc3po.models.actors import Actor
 from fastc3po.models.distributions import Distribution
-from fastc3po.models.networks import Actor
 
 
 class ExactPenalty(RatioClip):
     """κ max(0, the predicted excess). Its slope is κ or 0, which is decided for each minibatch."""
 
     keeps_limit = True
-    p3o_kappa = Setting(20.0, 0, 1e6)
+    p3o_kappa = Setting(20.0, 0, 1e6, help="The price of a predicted excess of cost.")
 
     def __init__(self, actor: Actor, context: Context) -> None:
         super().__init__(actor, context)
         self.margin = Margin(context)
         self.excess, self.slope = self.zeros(), self.zeros().float()
 
-    def step(self, batch: Batch, remaining: Tensor) -> Figures:
+    def step(self, batch: Batch, remaining: Tensor) -> Metrics:
         self.excess.copy_(self.margin.update(batch.episode_cost, batch.steps) * batch.cost_unit)
         return super().step(batch, remaining)
 

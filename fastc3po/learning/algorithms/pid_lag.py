@@ -4,16 +4,16 @@ from torch import Tensor
 
 from fastc3po.learning.algorithm import Algorithm
 from fastc3po.learning.algorithms.ppo import RatioClip
+from fastc3po.learning.constraints.excess import RelativeExcess
+from fastc3po.learning.constraints.multiplier import Multiplier
 from fastc3po.learning.context import Context
-from fastc3po.learning.excess import RelativeExcess
-from fastc3po.learning.multiplier import Multiplier
 from fastc3po.learning.part import Setting
 
 
 class PidMultiplier(Multiplier):
-    pid_p = Setting(4.0, 0, 1e3)
-    pid_i = Setting(0.1, 0, 1e3)
-    pid_d = Setting(2.0, 0, 1e3)
+    pid_p = Setting(4.0, 0, 1e3, help="λ's response to the relative excess of cost.")
+    pid_i = Setting(0.1, 0, 1e3, help="Its response to the sum of that excess.")
+    pid_d = Setting(2.0, 0, 1e3, help="Its response to a rise of that excess.")
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

@@ -2,6 +2,6 @@
 
 from fastc3po.learning.algorithm import Algorithm
 from fastc3po.learning.algorithms.ppo import RatioClip
-from fastc3po.learning.multiplier import Lagrange
+from fastc3po.learning.constraints.multiplier import Lagrange
 
 ALGORITHM = Algorithm(RatioClip, Lagrange)

@@ -1,6 +1,6 @@
 """Trust region policy optimisation (Schulman et al., 2015)."""
 
 from fastc3po.learning.algorithm import Algorithm
-from fastc3po.learning.trust_region import TrustRegion
+from fastc3po.learning.on_policy.trust_region import TrustRegion
 
 ALGORITHM = Algorithm(TrustRegion)

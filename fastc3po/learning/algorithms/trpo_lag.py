@@ -1,7 +1,7 @@
 """TRPO with a Lagrange multiplier on cost (Ray et al., 2019)."""
 
 from fastc3po.learning.algorithm import Algorithm
-from fastc3po.learning.multiplier import Lagrange
-from fastc3po.learning.trust_region import TrustRegion
+from fastc3po.learning.constraints.multiplier import Lagrange
+from fastc3po.learning.on_policy.trust_region import TrustRegion
 
 ALGORITHM = Algorithm(TrustRegion, Lagrange)

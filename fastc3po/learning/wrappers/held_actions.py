@@ -5,9 +5,9 @@ from torch import Tensor
 
 from fastc3po.learning.context import Context
 from fastc3po.learning.wrappers.wrapper import Wrapper
-from fastc3po.worlds.protocol import HoldingWorlds, Step, TrainingWorlds
+from fastc3po.worlds.protocol import Step
 
-_SUMMED = ("reward", "cost", "costs", "dropped_contacts", "steps")
+_SUMMED = ("reward", "cost", "costs", "dropped_contacts", "steps", "own_reward", "own_cost")
 
 
 class HeldActions(Wrapper):
@@ -17,15 +17,15 @@ class HeldActions(Wrapper):
     end, and `final_obs` is where the episode really ended.
     """
 
-    def __init__(self, worlds: TrainingWorlds, context: Context) -> None:
-        super().__init__(worlds, context)
-        self._hold = worlds.hold if isinstance(worlds, HoldingWorlds) and worlds.holds else None
+    needed_to_act, symmetric = False, True
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
         self._extend = context.fused(_extend)
-        self._one = torch.ones(self.count, device=self.device)
 
     def step(self, actions: Tensor, paused: Tensor | None = None) -> Step:
-        if self._hold:  # in one launch. What follows is its plain twin.
-            return self._hold(actions, self.settings.action_repeat, paused)
+        if at_once := self.worlds.hold(actions, self.settings.action_repeat, paused):
+            return at_once  # What follows is its plain twin.
         held = self._tensors(self.worlds.step(actions, paused))
         waiting = held["terminated"] | held["truncated"]
         waiting = waiting if paused is None else waiting | paused
@@ -36,7 +36,7 @@ class HeldActions(Wrapper):
         return Step(**held)
 
     def _tensors(self, step: Step) -> dict[str, Tensor]:
-        step = step._replace(steps=self._one) if step.steps is None else step
+        step = step._replace(steps=torch.ones_like(step.reward)) if step.steps is None else step
         return {name: each for name, each in step._asdict().items() if each is not None}
 
 

@@ -7,36 +7,44 @@ import numpy as np
 
 from fastc3po.devices import resolve_device
 from fastc3po.errors import InputError
-from fastc3po.runs.evaluation import batch_size
-from fastc3po.runs.files import write_atomically
-from fastc3po.runs.outputs import ANIMATION, require_output
-from fastc3po.runs.scores import DEFAULT_EPISODES
-from fastc3po.runs.stored import Run
+from fastc3po.runs.evaluation.play import batch_size
+from fastc3po.runs.evaluation.scores import DEFAULT_EPISODES, kept_scores
+from fastc3po.runs.run import Run, score
+from fastc3po.runs.store.files import write_atomically
+from fastc3po.runs.store.outputs import ANIMATION, require_output
 from fastc3po.study.replay.animation import animate
 from fastc3po.study.statistics import Floats
 from fastc3po.study.text import counted
-from fastc3po_envs import Task
+from fastc3po.worlds.navigation import NavigationTask
 
 
-def replay(path: Path, which: str, out: Path, episodes: int | None, device_name: str) -> str:
+def replay(
+    path: Path,
+    which: str,
+    out: Path,
+    episodes: int | None,
+    device_name: str,
+    algo: str | None = None,
+) -> str:
     """Write the GIF `out` of the worst, median or best episode. Returns what it shows."""
     if out.suffix.lower() != ".gif":
         raise InputError(f"A replay is a GIF: end --out in .gif, not {out.name!r}.")
     require_output(out, ANIMATION)
-    run = Run(path)
-    task, settings = run._config.complete_task(), run._settings
-    if not isinstance(task, Task):
+    opened = Run(path)
+    (run := opened.stored).use_algorithm(algo)
+    task, settings = run.config.complete_task(), run.settings
+    if not isinstance(task, NavigationTask):
         raise InputError(f"Replay draws only fastc3po's own tasks, and {task.name} is not one.")
     device = resolve_device(device_name)
-    policy, _ = run._read_policy()
+    policy, _ = run.read_policy()
 
-    scores = run._read_scores()
+    scores = kept_scores(run)
     # The worst episode under older physics need not be bad under today's.
-    if scores is None or episodes not in (None, len(scores.returns)) or run._physics_changed:
+    if scores is None or episodes not in (None, len(scores.returns)) or run.physics_changed(task):
         # A quick look at a few episodes must not replace the evaluation that reports rest on.
         keep = scores is None and episodes is None and os.access(run.path, os.W_OK)
         count = episodes or (len(scores.returns) if scores else DEFAULT_EPISODES)
-        scores = run._score(count, device_name, keep=keep)
+        scores = score(opened, count, device_name, keep=keep)
     outcomes = scores.outcomes(settings.penalty)
     episode = choose(outcomes, which)
 
@@ -45,7 +53,7 @@ def replay(path: Path, which: str, out: Path, episodes: int | None, device_name:
     count = batch_size(task, len(outcomes), settings.worlds, device)
     trace = record(policy, task, settings.engine, episode, count, device)
     title = f"{which.title()} of {counted(len(outcomes), 'episode')}, {task.name}"
-    write_atomically(out, animate(trace, task, title, settings.penalty))
+    write_atomically(out, animate(trace, task.definition, title, settings.penalty))
 
     reward, cost = trace.rewards.sum(), trace.costs.sum()
     outcome = reward - settings.penalty * cost

@@ -7,22 +7,27 @@ import torch
 from torch import Tensor
 
 from fastc3po.models.policy import Policy
-from fastc3po.runs.evaluation import play
+from fastc3po.runs.evaluation.play import play
 from fastc3po.study.replay.animation import Trace
 from fastc3po.study.statistics import Floats
 from fastc3po.worlds import engines
-from fastc3po.worlds.protocol import Step
-from fastc3po_envs import Task
+from fastc3po.worlds.navigation import NavigationTask
+from fastc3po.worlds.protocol import Step, TrainingWorlds
 
 
 def record(
-    policy: Policy, task: Task, engine: str, episode: int, count: int, device: torch.device
+    policy: Policy,
+    task: NavigationTask,
+    engine: str,
+    episode: int,
+    count: int,
+    device: torch.device,
 ) -> Trace:
     """`episode`, in the batch of `count` worlds that held it in evaluation.
 
     Another batch may round differently, and contacts would grow that into another path.
     """
-    with closing(engines.open_simulator(task, engine, count, device)) as simulator:
+    with closing(engines.open_simulator(task.definition, engine, count, device)) as simulator:
         recorder = _Recorder(simulator, episode)
         play(recorder, policy.to(device), task, count, seed=0, progress=True)
     bodies = {
@@ -32,7 +37,7 @@ def record(
     return Trace(bodies, *np.array(recorder.gains).T)
 
 
-class _Recorder:
+class _Recorder(TrainingWorlds):
     def __init__(self, simulator: "engines.Simulator", episode: int) -> None:
         self.count, self.device, self._simulator = simulator.count, simulator.device, simulator
         self._row = episode % self.count
@@ -46,7 +51,7 @@ class _Recorder:
         self.moments.append(self._look())
         return obs
 
-    def step(self, actions: Tensor) -> Step:
+    def step(self, actions: Tensor, paused: Tensor | None = None) -> Step:
         step, row = self._simulator.step(actions), self._row
         if not self._ended:
             self.gains.append((step.reward[row].item(), step.cost[row].item()))

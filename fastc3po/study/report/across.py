@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastc3po.runs.defaults import BY_TASK
-from fastc3po.runs.identity import digest_of
+from fastc3po.runs.identity.facts import digest_of
+from fastc3po.runs.resolve.defaults import BY_TASK
 from fastc3po.study.aggregates import interquartile_mean, probability_of_improvement
 from fastc3po.study.report.comparison import Comparison, Variant, labels
 from fastc3po.study.statistics import Estimate, Floats

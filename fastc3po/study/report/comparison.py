@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fastc3po.config.settings import Settings
-from fastc3po.runs.evaluation import cost_objective
-from fastc3po.runs.scores import Scores
+from fastc3po.runs.evaluation.scores import Scores
+from fastc3po.runs.evaluation.summary import cost_objective
 from fastc3po.study.records import Record
 from fastc3po.study.statistics import Estimate, describe, estimate
 from fastc3po.study.text import printable

@@ -10,9 +10,17 @@ from pathlib import Path
 import jinja2
 
 from fastc3po.errors import InputError, TrainingError
-from fastc3po.runs.files import require_writable, write_together
-from fastc3po.runs.outputs import FIGURES, LATEX, PAGE, PANEL, SHEET, is_of_kind, require_output
-from fastc3po.runs.stored import Run
+from fastc3po.runs.run import Run, score
+from fastc3po.runs.store.files import require_writable, write_together
+from fastc3po.runs.store.outputs import (
+    FIGURES,
+    LATEX,
+    PAGE,
+    PANEL,
+    SHEET,
+    is_of_kind,
+    require_output,
+)
 from fastc3po.study.records import Record, find_runs, read_record
 from fastc3po.study.report import figures, tables
 from fastc3po.study.report.across import across_tasks
@@ -42,7 +50,7 @@ def report(paths: Sequence[Path], out: Path, episodes: int | None, penalty: floa
         if episodes and record.finished and not (record.evaluated_on(episodes) or record.has_code):
             print(printable(f"Evaluating {record.path}"), file=sys.stderr)
             try:
-                Run(record.path)._score(episodes)
+                score(Run(record.path), episodes)
                 records[index] = read_record(record.path)
             except (InputError, TrainingError) as error:
                 skipped.append(f"the evaluation of {record.path}. {error}")

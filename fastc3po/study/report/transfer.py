@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from fastc3po.runs.identity import digest_of
-from fastc3po.runs.scores import Scores
+from fastc3po.runs.evaluation.scores import Scores
+from fastc3po.runs.identity.facts import digest_of
 from fastc3po.study.report.comparison import Comparison, Sample, Variant
 from fastc3po.study.text import printable
 

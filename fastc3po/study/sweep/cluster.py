@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from fastc3po.errors import InputError, TrainingError
 from fastc3po.imports import local_sources
-from fastc3po.runs.folder import RunFolder
+from fastc3po.runs.store.folder import RunFolder
 from fastc3po.study.sweep.backlog import Backlog
 from fastc3po.study.sweep.grid import Trial
 from fastc3po.study.sweep.parcels import Parcel, pack, unpack

@@ -6,8 +6,7 @@ Its digest was of the settings that differed from these defaults, which must the
 import hashlib
 from typing import Any
 
-from fastc3po.worlds.gym_task import GymTask
-from fastc3po.worlds.tasks import AnyTask
+from fastc3po.worlds.training_task import TrainingTask
 
 # fmt: off
 _DEFAULTS = {
@@ -35,16 +34,20 @@ _PAPER = {
 # fmt: on
 
 
-def format_1_digest(task: AnyTask, given: dict[str, Any]) -> str:
+def format_1_digest(task: TrainingTask, given: dict[str, Any]) -> str:
     """Of the run that these values in a sweep file gave."""
     algo = given.get("algo", "c3po")
     values: dict[str, Any] = {"risk": "wang:0.75" if algo.startswith("c3po") else "neutral"}
     values |= _LITE if given.get("engine") == "lite" else {}
     values |= {"penalty": 0.0} if algo == "cpo" or algo.endswith("-lag") else {}
-    values |= _OUTSIDE if isinstance(task, GymTask) else {}
+    values |= _OUTSIDE if not task.is_native else {}
     values |= _PAPER if given.get("preset") == "paper" else {}
     values |= {name: value for name, value in given.items() if name != "compile"}
     identity = {name: x for name, x in values.items() if str(x) != str(_DEFAULTS.get(name))}
-    identity |= {"task": task.to_dict(), "worlds": given.get("worlds"), "device": None}
+    identity |= {
+        "task": task.entry if task.is_native else {"name": task.name},
+        "worlds": given.get("worlds"),
+        "device": None,
+    }
     described = repr(sorted((key, str(value)) for key, value in identity.items()))
     return hashlib.sha256(described.encode()).hexdigest()[:10]

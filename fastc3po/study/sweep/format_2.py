@@ -5,11 +5,12 @@ from typing import Any
 from fastc3po.config.settings import Settings
 from fastc3po.errors import InputError
 from fastc3po.learning.algorithms import find_algorithm
-from fastc3po.learning.gradient_step import GradientStep
-from fastc3po.runs.defaults import can_set_noise
-from fastc3po.runs.request import Parent, resolve
-from fastc3po.worlds.gym_task import GymTask
-from fastc3po.worlds.tasks import AnyTask
+from fastc3po.learning.on_policy.gradient_step import GradientStep
+from fastc3po.runs.identity import format_2
+from fastc3po.runs.identity.facts import identify
+from fastc3po.runs.resolve.defaults import can_set_noise
+from fastc3po.runs.resolve.request import Parent, resolve
+from fastc3po.worlds.training_task import TrainingTask
 
 # fmt: off
 _OURS = {
@@ -23,27 +24,28 @@ _BOUNDED = {"peak_noise": 0.0, "activation": "tanh", "gamma": 0.99, "lam": 0.9, 
 
 
 def format_2_digest(
-    task: AnyTask, written: dict[str, Any], parent: Parent | None, settings: Settings
+    task: TrainingTask, written: dict[str, Any], parent: Parent | None, settings: Settings
 ) -> list[str]:
     """Of the run that these values in a sweep file gave, or none if they did not fit together.
 
     `settings` are what they give today.
     """
-    defaults = _defaults(task, settings)
     try:
-        return [resolve(task, written, parent, defaults=defaults)[1].digest]
+        then = resolve(task, written, parent, defaults=_defaults(task, settings))[0]
     except InputError:
         return []
+    code = format_2.task_code(task) | format_2.method_code(then)
+    return [identify(task, then, code | (parent.facts if parent else {})).digest]
 
 
-def _defaults(task: AnyTask, settings: Settings) -> dict[str, Any]:
+def _defaults(task: TrainingTask, settings: Settings) -> dict[str, Any]:
     """Those that have changed, for a request that today gives `settings`."""
-    if isinstance(task, GymTask):
+    if not task.is_native:
         return {}
     algorithm, values = find_algorithm(settings.algo), dict(_OURS)
     values |= {"worlds": 32} if settings.outcome == "episode" else {}
     values |= {} if can_set_noise(settings) else {"peak_noise": 0.0}
     values |= {"ease_in": 0.7} if settings.ease_in else {}
-    if algorithm.constrained or not issubclass(algorithm.policy_step, GradientStep):
+    if algorithm.constrained or not issubclass(algorithm.policy_step or object, GradientStep):
         values |= _BOUNDED
     return values

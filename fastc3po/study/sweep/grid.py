@@ -13,19 +13,24 @@ from fastc3po.config.readers import whole
 from fastc3po.config.settings import MAX_EPISODES, READERS, Settings, setting_name
 from fastc3po.errors import InputError, suggest
 from fastc3po.learning.algorithms import own_setting_names
-from fastc3po.runs.config_file import Config, functions_of, in_reading_order, read_entry, read_toml
-from fastc3po.runs.fingerprints import method_code, task_code
-from fastc3po.runs.identity import Facts, Identity, digest_of, identify, task_facts
-from fastc3po.runs.relevance import CONTINUOUS_ONLY, unused_settings
-from fastc3po.runs.request import Parent, resolve
-from fastc3po.runs.scores import DEFAULT_EPISODES
+from fastc3po.runs.evaluation.scores import DEFAULT_EPISODES
+from fastc3po.runs.identity.facts import Facts, Identity, digest_of, identify, task_facts
+from fastc3po.runs.identity.fingerprints import method_code, task_code
+from fastc3po.runs.identity.relevance import CONTINUOUS_ONLY, unused_settings
+from fastc3po.runs.resolve.request import Parent, resolve
+from fastc3po.runs.store.config_file import (
+    Config,
+    in_reading_order,
+    read_entry,
+    read_toml,
+)
 from fastc3po.study.records import MAX_RUNS
 from fastc3po.study.sweep.format_1 import format_1_digest
 from fastc3po.study.sweep.format_2 import format_2_digest
 from fastc3po.study.text import printable
-from fastc3po.worlds.gym_task import GymTask
-from fastc3po.worlds.tasks import AnyTask, require_same_senses, spaces_of
-from fastc3po_envs import ENGINES, TaskError
+from fastc3po.worlds.tasks import require_same_senses
+from fastc3po.worlds.training_task import TrainingTask
+from fastc3po_envs import TaskError
 from fastc3po_envs.catalog import line_of
 from fastc3po_envs.worlds import AUTO
 
@@ -58,7 +63,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class _Source:
-    task: AnyTask
+    digest: str
+    task: TrainingTask = field(compare=False)
     entry: Any = field(compare=False)  # as a config holds it
 
 
@@ -131,9 +137,9 @@ def _read_value(path: Path, name: str, value: Any) -> Any:
     read_entry(config, name, value)
     if not (task := config.task):
         return config.settings[name]
-    if functions_of(task):  # which only their name can bring to another process
-        return _Source(task, value)
-    return _Source(task, task.name if isinstance(task, GymTask) else task.to_dict())
+    # Only their name can bring functions to another process.
+    entry = value if task.functions else task.entry
+    return _Source(digest_of(task_facts(task) | task_code(task)), task, entry)
 
 
 def _parent(place: str) -> Parent | None:
@@ -156,18 +162,18 @@ def _trial(
     parent = parents.get(written.get("init", ""))
     try:
         # Only making an outside environment tells whether its actions are discrete.
-        discrete = any(map(written.__contains__, CONTINUOUS_ONLY)) and bool(spaces_of(task).choices)
+        discrete = any(map(written.__contains__, CONTINUOUS_ONLY)) and bool(task.spaces.choices)
         unused = unused_settings(resolve(task, written, parent)[0], discrete)
         given = {name: value for name, value in written.items() if name not in unused}
         settings, identity = resolve(task, given, parent)
         for other in eval_tasks:
-            require_same_senses(task, spaces_of(task), other.task)
+            require_same_senses(task, task.spaces, other.task)
     except InputError as error:
         raise InputError(
             f"{path}, for the run {_label(task, written, labelled)}: {error}"
         ) from None
 
-    engines = ENGINES if settings.engine == AUTO else [settings.engine]
+    engines = task.engines if settings.engine == AUTO else [settings.engine]
     identities = [
         identify(task, replace(settings, engine=x), identity.origins).digest for x in engines
     ]
@@ -178,9 +184,7 @@ def _trial(
     risk = {"risk": str(settings.risk)} if str(settings.risk) != "custom" else {}
     config = tomli_w.dumps(given | risk | {"task": source.entry})
     others = {
-        digest_of(task_facts(each.task) | task_code(each.task)): tomli_w.dumps({"task": each.entry})
-        for each in eval_tasks
-        if each != source
+        each.digest: tomli_w.dumps({"task": each.entry}) for each in eval_tasks if each != source
     }
     digests = identity.digest, identities, former
     label = _label(task, given, labelled)
@@ -188,6 +192,6 @@ def _trial(
     return Trial(label, *digests, config, episodes, others, *where, code, settings.label), unused
 
 
-def _label(task: AnyTask, given: dict[str, Any], labelled: list[str]) -> str:
+def _label(task: TrainingTask, given: dict[str, Any], labelled: list[str]) -> str:
     named = (f"{name}-{printable(given[name])[-24:]}" for name in labelled if name in given)
     return re.sub(r"[^A-Za-z0-9.-]+", "_", "_".join([task.name[:40], *named])).lstrip(".-")[:150]

@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
-from fastc3po.runs.files import write_atomically
-from fastc3po.runs.folder import RunFolder
+from fastc3po.runs.store.files import write_atomically
+from fastc3po.runs.store.folder import RunFolder
 
 Parcel = dict[str, bytes]  # by path within the run folder, in the order to write them
 

@@ -14,11 +14,11 @@ from filelock import FileLock, Timeout
 from fastc3po.config.readers import whole
 from fastc3po.devices import resolve_device
 from fastc3po.errors import InputError, Interrupted
-from fastc3po.runs.checkpoint import FORMAT
-from fastc3po.runs.files import require_writable
-from fastc3po.runs.folder import RunFolder
-from fastc3po.runs.side_by_side import MAX_AT_ONCE
-from fastc3po.runs.stored import Run
+from fastc3po.runs.store.checkpoint import FORMAT
+from fastc3po.runs.store.files import require_writable
+from fastc3po.runs.store.folder import RunFolder
+from fastc3po.runs.store.stored import StoredRun
+from fastc3po.runs.training.side_by_side import MAX_AT_ONCE
 from fastc3po.study.records import read_record
 from fastc3po.study.sweep.backlog import Backlog
 from fastc3po.study.sweep.grid import Trial
@@ -70,13 +70,13 @@ def _left_to_do(trials: list[Trial], out: Path) -> dict[Path, Trial]:
     # opened is still known by its name, so that the attempt names the damage.
     existing: dict[str, Path] = {}
     former: dict[str, Path] = {}  # those that were trained under earlier defaults
-    runs: dict[Path, Run] = {}
+    runs: dict[Path, StoredRun] = {}
     for path in sorted(out.glob("[!.]*")):
         try:
-            run = runs[path] = Run(path)
-            existing[run._identity.digest] = path
-            if run._record.get("first_format", run._record["format"]) < FORMAT:
-                former[run._identity.digest] = former[path.name.rpartition("_")[2]] = path
+            run = runs[path] = StoredRun(path)
+            existing[run.identity.digest] = path
+            if run.first_format < FORMAT:
+                former[run.identity.digest] = former[path.name.rpartition("_")[2]] = path
         except InputError:
             existing.setdefault(name := path.name.rpartition("_")[2], path)
             former.setdefault(name, path)
@@ -88,7 +88,7 @@ def _left_to_do(trials: list[Trial], out: Path) -> dict[Path, Trial]:
         if not known and RunFolder(folder).record.exists():
             raise InputError(f"{folder} holds another run than its name says. Move it away.")
         if trial.variant_label and folder in runs:
-            runs[folder]._relabel(trial.variant_label)
+            runs[folder].relabel(trial.variant_label)
     if others := sum(record.parent not in folders for record in out.glob("*/run.json")):
         _say(f"{out} also holds {counted(others, 'run')} with other settings, left untouched.")
     return {folder: trial for folder, trial in folders.items() if not _is_done(folder, trial)}

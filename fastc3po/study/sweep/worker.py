@@ -14,12 +14,12 @@ from pathlib import Path
 
 from fastc3po.errors import InputError, TrainingError
 from fastc3po.process import claim_process
-from fastc3po.runs.files import write_atomically
-from fastc3po.runs.folder import RunFolder
-from fastc3po.runs.launch import plan_resume, plan_training
-from fastc3po.runs.request import Parent, Request, read_request, resolve
-from fastc3po.runs.side_by_side import Training, train_side_by_side
-from fastc3po.runs.stored import Run
+from fastc3po.runs.resolve.request import Parent, Request, read_request, resolve
+from fastc3po.runs.run import Run, score
+from fastc3po.runs.store.files import write_atomically
+from fastc3po.runs.store.folder import RunFolder
+from fastc3po.runs.training.launch import plan_resume, plan_training
+from fastc3po.runs.training.side_by_side import Training, train_side_by_side
 from fastc3po.study.records import read_record
 from fastc3po.study.sweep.grid import Trial
 from fastc3po.study.sweep.process import TRIALS, ending_file
@@ -73,10 +73,10 @@ def _evaluate(run: Run, trial: Trial, scratch: Path) -> None:
     """On its own task and the others, unless that is kept already."""
     record = read_record(run.path)
     if not record.evaluated_on(trial.episodes):
-        run._score(trial.episodes, trial.device)
+        score(run, trial.episodes, trial.device)
     for digest, config in trial.eval_tasks.items():
         if not record.evaluated_on(trial.episodes, digest):
-            run._score(trial.episodes, trial.device, other=_read(config, scratch).task)
+            score(run, trial.episodes, trial.device, other=_read(config, scratch).task)
 
 
 def _read(config: str, scratch: Path) -> Request:

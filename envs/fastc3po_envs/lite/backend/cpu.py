@@ -1,0 +1,97 @@
+"""Runs the kernel on a CPU's threads.
+
+They are Python's, and not those of Numba's `prange`: its OpenMP layer ends a forked process, and
+its own layer ends one that calls it from two threads.
+"""
+
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+
+from fastc3po_envs.lite.backend.launch import example_arguments
+from fastc3po_envs.lite.backend.pipeline import load_kernel
+from fastc3po_envs.lite.model import build_model, scratch_shapes
+from fastc3po_envs.lite.records import Batch
+from fastc3po_envs.lite.rules.step import run_worlds
+from fastc3po_envs.process import allowed_threads
+from fastc3po_envs.task import Task
+from fastc3po_envs.transition import Transition
+
+_CHUNKS_PER_THREAD = 4  # More would even out the work, but threads would share lines of cache.
+_FEWEST_PER_THREAD = {"point": 64, "car": 8}  # Fewer are done before a thread has woken.
+
+
+class Cpu:
+    def __init__(self, task: Task) -> None:
+        self._threads = allowed_threads()
+        self._model = build_model(task, self._threads)
+        self._fewest = _FEWEST_PER_THREAD[task.robot]
+        self._scratch = [np.zeros((self._threads, *shape), t) for shape, t in scratch_shapes(task)]
+        self._no_steps = self.empty((0,), np.float32)
+        self._start_threads()
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        return np.empty(shape, dtype)
+
+    def put(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def get(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def write(self, target: np.ndarray, values: np.ndarray) -> None:
+        target[...] = values
+
+    def launch(
+        self,
+        command: int,
+        worlds: Any,
+        things: Any,
+        actions: Any,
+        paused: Any,
+        out: Transition,
+        steps_taken: Any = None,
+    ) -> None:
+        """The arguments are those of `run_worlds`, and of its batch."""
+        steps_taken = self._no_steps if steps_taken is None else steps_taken
+        if self._process != os.getpid():  # A fork has none of its parent's threads.
+            self._start_threads()
+        kernel, threads = _kernel(), max(1, min(self._threads, len(worlds) // self._fewest))
+        batch = Batch(self._model, worlds, things, steps_taken, *self._scratch)
+        shared = (command, batch, actions, paused, out)
+        with self._lock:
+            if threads == 1:
+                return kernel(*shared, 0, 1)
+            others = [
+                self._pool.submit(kernel, *shared, each, threads) for each in range(1, threads)
+            ]
+            try:
+                kernel(*shared, 0, threads)
+            finally:
+                wait(others)
+            for each in others:
+                each.result()
+
+    def _start_threads(self) -> None:
+        self._pool, self._process = ThreadPoolExecutor(max(1, self._threads - 1)), os.getpid()
+        self._lock = threading.Lock()  # On the scratch space.
+
+
+@cache
+def _kernel() -> Any:
+    command, batch, actions, paused, out = example_arguments()
+    actions.flags.writeable = paused.flags.writeable = False  # So that it takes either kind.
+    example = (command, batch, actions, paused, out, 0, 1)
+    return load_kernel(_run_share, tuple(map(numba.typeof, example)))
+
+
+def _run_share(
+    command: int, batch: Batch, actions: Any, paused: Any, out: Any, thread: int, threads: int
+) -> None:
+    chunk = -(-len(batch.worlds) // (threads * _CHUNKS_PER_THREAD))
+    run_worlds(command, batch, actions, paused, out, thread, threads, chunk)

@@ -1,0 +1,151 @@
+"""Runs the kernel on a GPU, as one launch a step. This is the only user of numba-cuda."""
+
+import functools
+import pickle
+import sys
+import warnings
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from numba import cuda
+from numba.core import serialize
+from numba.core.caching import NullCache
+
+from fastc3po_envs import cache
+from fastc3po_envs.lite.model import build_model, most_gpu_threads, scratch_shapes
+from fastc3po_envs.lite.records import Batch
+from fastc3po_envs.lite.rules.step import run_worlds
+from fastc3po_envs.task import Task
+from fastc3po_envs.transition import Transition
+
+_WARP, _BLOCK = 32, 64
+_BUSY_WARPS = 2048  # About 16 for each multiprocessor of a large card.
+
+
+def _import_array_support() -> None:
+    """numba-cuda 0.30 would import this at its first launch, and name what NumPy 2.5 removed."""
+    if hasattr(np, "row_stack") or numba.config.ENABLE_CUDASIM:
+        return
+    vars(np)["row_stack"] = lambda arrays: np.vstack(arrays)
+    try:
+        import_module("numba.cuda.np.arrayobj")
+    finally:
+        del vars(np)["row_stack"]
+
+
+_import_array_support()
+
+
+def has_gpu() -> bool:
+    return cuda.is_available()
+
+
+def step_worlds(
+    command: int,
+    batch: Batch,
+    actions: Any,
+    paused: Any,
+    out: Transition,
+    threads: int,
+    spread: int,
+) -> None:
+    """A warp waits for its slowest world, so only one lane in `spread` is used."""
+    lane = cuda.grid(1)
+    if lane % spread == 0 and lane // spread < threads:
+        run_worlds(command, batch, actions, paused, out, lane // spread, threads, 1)
+
+
+class _KernelCache(NullCache):
+    """Ours, in place of numba-cuda's, for the reasons that `pipeline` gives."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        from numba.cuda import dispatcher  # Numba's simulator has none.
+
+        stored = cache.read(self._path(signature, context))
+        return stored and dispatcher._Kernel._rebuild(**pickle.loads(stored))
+
+    def save_overload(self, signature: Any, kernel: Any) -> None:
+        path = self._path(signature, _kernel().targetctx)
+        cache.write(path, serialize.dumps(kernel._reduce_states()))
+
+    def _path(self, signature: Any, context: Any) -> Path:
+        facts = (str(signature), context.codegen().magic_tuple(), sys.version)
+        return cache.cache_folder() / cache.entry_name("cuda", ("numba", "numba-cuda"), *facts)
+
+
+@functools.cache
+def _kernel() -> Any:
+    kernel = cuda.jit(fastmath=True)(step_worlds)
+    kernel._cache = _KernelCache()
+    return kernel
+
+
+class Cuda:
+    """`stream` gives the handle of the stream to work on. Only `get` and `write` wait for it."""
+
+    def __init__(self, task: Task, gpu: int, stream: Callable[[], int] = lambda: 0) -> None:
+        self._task, self._gpu, self._handle = task, gpu, stream
+        self._card = cuda.current_context(gpu).device.uuid
+        self._most_threads = most_gpu_threads(task)
+        self._scratch: list[Any] = []
+        self._no_steps = self.empty((0,), np.float32)
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
+        return cuda.device_array(shape, dtype, stream=self._stream())
+
+    def put(self, array: np.ndarray) -> Any:
+        return cuda.to_device(array, stream=self._stream())
+
+    def get(self, array: Any) -> np.ndarray:
+        copy = array.copy_to_host(stream=(stream := self._stream()))
+        stream.synchronize()
+        return copy
+
+    def write(self, target: Any, values: np.ndarray) -> None:
+        target.copy_to_device(values, stream=(stream := self._stream()))
+        stream.synchronize()
+
+    def borrow(self, array: Any) -> Any:
+        """Another library's array, which is ready on our stream. Nothing is copied."""
+        self._bind()
+        return cuda.as_cuda_array(array, sync=False)
+
+    def launch(
+        self,
+        command: int,
+        worlds: Any,
+        things: Any,
+        actions: Any,
+        paused: Any,
+        out: Transition,
+        steps_taken: Any = None,
+    ) -> None:
+        """The arguments are those of `run_worlds`, and of its batch."""
+        steps_taken = self._no_steps if steps_taken is None else steps_taken
+        threads = min(len(worlds), self._most_threads)
+        if not self._scratch or len(self._scratch[0]) < threads:
+            self._model = self.put(build_model(self._task, threads))
+            shapes = scratch_shapes(self._task)
+            self._scratch = [self.empty((threads, *shape), dtype) for shape, dtype in shapes]
+        spread = _WARP
+        while spread > 1 and threads * spread > _BUSY_WARPS * _WARP:
+            spread //= 2
+        batch = Batch(self._model, worlds, things, steps_taken, *self._scratch)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Grid size")  # Few worlds are the caller's choice.
+            launch = _kernel()[-(-threads * spread // _BLOCK), _BLOCK, self._stream()]
+            launch(command, batch, actions, paused, out, threads, spread)
+
+    def _bind(self) -> None:
+        """Naming a device always pushes its context, and `with` would end by popping Torch's."""
+        if cuda.current_context().device.uuid != self._card:
+            cuda.current_context(self._gpu)
+
+    def _stream(self) -> Any:
+        self._bind()
+        handle = self._handle()
+        return cuda.external_stream(handle) if handle else cuda.default_stream()

@@ -1,0 +1,205 @@
+"""Contacts between two convex shapes, as MuJoCo 2.3.3 makes them: the twin of `mjx.collide`."""
+
+from fastc3po_envs.lite.backend.jit import compiled, inlined, single
+from fastc3po_envs.lite.collision.shapes import Shape, extent, farthest, nearest, nearest_in_core
+from fastc3po_envs.lite.records import Record
+from fastc3po_envs.lite.vectors import (
+    Vector,
+    add,
+    add_scaled,
+    clip,
+    cross,
+    dot,
+    length,
+    level,
+    scale,
+    store,
+    subtract,
+    to_local,
+    to_world,
+    unit,
+)
+from fastc3po_envs.physics.contact import ABOUT_EQUAL_GAPS, FACE_COSINE, GAP_ROUNDING
+
+Parting = tuple[float, Vector]  # The gap along a normal, which points from the first shape.
+
+_ABOUT_EQUAL_GAPS, _FACE_COSINE, _GAP_ROUNDING = single(
+    (ABOUT_EQUAL_GAPS, FACE_COSINE, GAP_ROUNDING)
+)
+_CORNERS = single(((1, 1), (-1, 1), (-1, -1), (1, -1)))  # In order round a face.
+_SHORTEST = single(1e-3)  # Of a vector whose direction can be trusted.
+
+
+@inlined
+def collide(a: Shape, b: Shape, touch: Record) -> float:
+    """Fill `touch`, and give a lower bound on the distance. Only a column is a second cylinder."""
+    touch.count = 0
+    if a.ball > 0.0 or b.ball > 0.0:
+        ball, other, sign = (a, b, 1.0) if a.ball > 0.0 else (b, a, -1.0)
+        surface = nearest(other, ball.centre)
+        way = subtract(surface, ball.centre)
+        distance = length(way)
+        if distance > _SHORTEST:
+            gap, way = distance - ball.ball, scale(way, 1.0 / distance)
+            store(touch.normal, scale(way, sign))
+            _add_point(touch, gap, add_scaled(surface, way, -0.5 * gap))
+            return gap
+
+    # Separating axes give the normal. Most pairs are parted by a face, and need no more.
+    by_face, face = (-1e9, a.axes[0]), 0
+    for index in range(6):
+        parting = _parting(a, b, a.axes[index] if index < 3 else b.axes[index - 3])
+        if parting[0] > by_face[0]:
+            by_face, face = parting, index
+    if by_face[0] >= 0.0:
+        return by_face[0]
+    if a.disc + a.ball + b.ball == 0.0 and b.disc > 0.0:
+        gap = _box_against_column(a, b, touch)
+        if gap > by_face[0] - _ABOUT_EQUAL_GAPS:
+            return gap
+        touch.count = 0
+
+    best = by_face
+    for edge in a.axes:
+        for other_edge in b.axes:
+            best = _better(a, b, cross(edge, other_edge), best)
+    if best[0] >= 0.0:
+        return best[0]
+    by_edges = best[0] > by_face[0] + _GAP_ROUNDING
+    if a.disc + a.ball + b.disc + b.ball == 0.0 and dot(best[1], by_face[1]) > _FACE_COSINE:
+        store(touch.normal, best[1] if by_edges else by_face[1])
+        owner, other, sign = (a, b, 1.0) if face < 3 else (b, a, -1.0)
+        # Where a face separates two boxes best, MuJoCo 2.3.3 reports half their depth.
+        share = 1.0 if by_edges else 0.5
+        _clip_faces(owner, face % 3, scale(by_face[1], sign), other, share, touch)
+        return best[0]
+    return _meet_in_a_point(a, b, best, face if best[0] == by_face[0] else 6, touch)
+
+
+@inlined
+def _add_point(touch: Record, distance: float, point: Vector) -> None:
+    if distance < 0.0:
+        touch.distances[touch.count] = distance
+        store(touch.points[touch.count], point)
+        touch.count += 1
+
+
+@inlined
+def _parting(a: Shape, b: Shape, direction: Vector) -> Parting:
+    along = dot(direction, subtract(b.centre, a.centre))
+    gap = abs(along) - extent(a, direction) - extent(b, direction)
+    return gap, scale(direction, -1.0 if along < 0.0 else 1.0)
+
+
+@inlined
+def _better(a: Shape, b: Shape, way: Vector, best: Parting) -> Parting:
+    size = length(way)
+    if size <= _SHORTEST:
+        return best
+    parting = _parting(a, b, scale(way, 1.0 / size))
+    return parting if parting[0] > best[0] else best
+
+
+@compiled
+def _meet_in_a_point(a: Shape, b: Shape, best: Parting, face: int, touch: Record) -> float:
+    """`face` gave `best`: one of a's (0 to 2), one of b's (3 to 5), or none (6)."""
+    point = nearest(b, nearest_in_core(a, b.centre))
+    from_a = _better(a, b, subtract(point, nearest_in_core(a, point)), best)
+    on_a = nearest(a, nearest_in_core(b, a.centre))
+    gap, normal = _better(a, b, subtract(on_a, nearest_in_core(b, on_a)), from_a)
+    if gap >= 0.0:
+        return gap
+    if gap > best[0]:
+        face, point = 6, on_a if gap > from_a[0] else point
+
+    if a.ball > 0.0 or (b.ball == 0.0 and 3 <= face < 6):
+        point = farthest(a, normal)
+    elif b.ball > 0.0 or face < 3:
+        point = farthest(b, scale(normal, -1.0))
+    in_a = nearest(a, add_scaled(nearest(b, nearest(a, point)), normal, -gap))
+    store(touch.normal, normal)
+    _add_point(touch, gap, add_scaled(in_a, normal, 0.5 * gap))
+    return gap
+
+
+@compiled
+def _box_against_column(box: Shape, column: Shape, touch: Record) -> float:
+    """From the box's edge that is nearest the upright axis."""
+    least, point = 1e9, box.centre
+    for axis in range(3):
+        half = scale(box.axes[axis], box.core[axis])
+        first, second = (1 if axis == 0 else 0), (1 if axis == 2 else 2)
+        for u, v in _CORNERS:
+            middle = add_scaled(box.centre, box.axes[first], u * box.core[first])
+            middle = add_scaled(middle, box.axes[second], v * box.core[second])
+            along = dot(subtract(column.centre, middle), level(half))
+            on_edge = add_scaled(middle, half, clip(along / (dot(half, level(half)) + 1e-20), 1.0))
+            way = level(subtract(column.centre, on_edge))
+            if dot(way, way) < least:
+                least, point = dot(way, way), on_edge
+    normal = unit(level(subtract(column.centre, point)))
+    reach = extent(box, normal) + column.disc
+    gap = dot(subtract(column.centre, box.centre), normal) - reach
+
+    # The reference's portal search draws the point towards both centres as the depth grows.
+    share = -gap / reach
+    x, y, z = add_scaled(point, subtract(box.centre, point), share)
+    store(touch.normal, normal)
+    _add_point(touch, gap, (x, y, max(z, share * column.centre[2])))
+    return gap
+
+
+@compiled
+def _clip_faces(
+    owner: Shape, axis: int, outward: Vector, other: Shape, share: float, touch: Record
+) -> None:
+    """The corners of where `other` overlaps a face of `owner`, at `share` of their depth."""
+    # In this frame the face is the rectangle |x| <= width, |y| <= breadth, at z = 0.
+    frame = (owner.axes[(axis + 1) % 3], owner.axes[(axis + 2) % 3], outward)
+    width, breadth = owner.core[(axis + 1) % 3], owner.core[(axis + 2) % 3]
+    origin = add_scaled(owner.centre, outward, owner.core[axis])
+
+    facing, leans = 0, to_local(other.axes, outward)
+    for index in (1, 2):
+        facing = index if abs(leans[index]) > abs(leans[facing]) else facing
+    depth = other.core[facing] if leans[facing] < 0.0 else -other.core[facing]
+    middle = to_local(frame, subtract(add_scaled(other.centre, other.axes[facing], depth), origin))
+    u = to_local(frame, scale(other.axes[(facing + 1) % 3], other.core[(facing + 1) % 3]))
+    v = to_local(frame, scale(other.axes[(facing + 2) % 3], other.core[(facing + 2) % 3]))
+    per_area = 1.0 / (u[0] * v[1] - u[1] * v[0])
+
+    for s, t in _CORNERS:
+        # An edge of the other's face, cut to the rectangle. An uncut end starts the next edge.
+        start = add_scaled(add_scaled(middle, u, s), v, t)
+        edge = add_scaled(scale(u, -t - s), v, s - t)
+        x_enter, x_leave = _crossings(start[0], edge[0], width)
+        y_enter, y_leave = _crossings(start[1], edge[1], breadth)
+        enter, leave = max(x_enter, y_enter, 0.0), min(x_leave, y_leave)
+        if enter < min(leave, 1.0):
+            _add_local(touch, add_scaled(start, edge, enter))
+            if leave < 1.0:
+                _add_local(touch, add_scaled(start, edge, leave))
+
+        # A corner of the rectangle, if it lies under the other's face.
+        x, y = s * width - middle[0], t * breadth - middle[1]
+        along_u, along_v = (x * v[1] - y * v[0]) * per_area, (y * u[0] - x * u[1]) * per_area
+        if abs(along_u) < 1.0 and abs(along_v) < 1.0:
+            _add_local(touch, add_scaled(add_scaled(middle, u, along_u), v, along_v))
+
+    for index in range(touch.count):
+        point = touch.points[index]
+        store(point, add(origin, to_world(frame, (point[0], point[1], 0.5 * point[2]))))
+        touch.distances[index] *= share
+
+
+@inlined
+def _add_local(touch: Record, point: Vector) -> None:
+    _add_point(touch, point[2], point)
+
+
+@inlined
+def _crossings(start: float, slope: float, half: float) -> tuple[float, float]:
+    """How far along a line it enters and leaves ±`half`."""
+    per_slope = 1e9 if abs(slope) < 1e-9 else 1.0 / slope
+    low, high = (-half - start) * per_slope, (half - start) * per_slope
+    return min(low, high), max(low, high)

@@ -1,0 +1,152 @@
+"""The contacts of one world, at one instant."""
+
+from fastc3po_envs.lite.backend.jit import compiled, inlined, single
+from fastc3po_envs.lite.collision.broadphase import join
+from fastc3po_envs.lite.collision.collide import collide
+from fastc3po_envs.lite.collision.shapes import placed
+from fastc3po_envs.lite.records import MOST_POINTS, NONE, VASES, Record, Scene
+from fastc3po_envs.lite.vectors import (
+    Axes,
+    Vector,
+    Y,
+    Z,
+    add,
+    add_scaled,
+    cross,
+    dot,
+    rows,
+    scale,
+    store,
+    store_rows,
+    subtract,
+    to_local,
+    to_world,
+    unit,
+    vector,
+)
+from fastc3po_envs.physics import contact
+from fastc3po_envs.physics.bodies import PHYSICS_STEPS
+
+FLOOR_FRAME: Axes = (Z, Y, single((-1, 0, 0)))
+_LEAST_IMPEDANCE, _IMPEDANCE = single((contact.LEAST_IMPEDANCE, contact.IMPEDANCE))
+_PER_WIDTH = single(1 / contact.WIDTH)
+_SPRING = single(1 / (contact.IMPEDANCE * contact.TIME_CONSTANT) ** 2)
+_DIAGONALS = single(((1, 1), (1, -1), (-1, 1), (-1, -1)))  # One of each two opposite corners.
+
+
+@compiled
+def touch_pairs(scene: Scene) -> bool:
+    """Start the list with the contacts between things. Says if that woke any."""
+    model, things, tally = scene.model, scene.things, scene.tally
+    woke, touch = False, tally.touch
+    tally.contact_count = 0
+    for slot in range(tally.pair_count):
+        pair = scene.pairs[slot]
+        first, second = tally.movers[pair.first], tally.movers[pair.second]
+        travel = first.travel + second.travel
+        if travel < pair.due:
+            continue
+        a, b = model.parts[pair.first_part], model.parts[pair.second_part]
+        own = placed(a, vector(things[pair.first].centre), rows(first.axes))
+        other = placed(b, vector(things[pair.second].centre), rows(second.axes))
+        pair.due = travel + collide(own, other, touch)
+        if touch.count == 0:
+            continue
+
+        is_loose = pair.second >= model.kinds[VASES].first
+        for index in (pair.first, pair.second if is_loose else pair.first):
+            if not tally.movers[index].stepped:
+                join(things[index], index, tally)
+                woke = True
+        if pair.first == 0 and tally.physics_step == PHYSICS_STEPS:
+            things[pair.second].touching = True
+        frame = _frame(scale(vector(touch.normal), -1.0))
+        sliding, twisting, rolling = vector(a.friction)
+        friction = (
+            max(sliding, b.friction[0]),
+            max(twisting, b.friction[1]),
+            max(rolling, b.friction[2]),
+        )
+        name = ((pair.first * 7 + pair.second) * 17 + pair.first_part) * 5 + pair.second_part
+        for index in range(touch.count):
+            if tally.contact_count == len(scene.contacts):
+                tally.dropped_contacts += 1
+                continue
+            new = _add(scene, touch.distances[index], a.compliance + b.compliance, friction)
+            new.body, new.other = pair.first, pair.second if is_loose else NONE
+            new.part, new.name, new.on_floor = pair.first_part, name * MOST_POINTS + index, False
+            store(new.point, vector(touch.points[index]))
+            store_rows(new.frame, frame)
+    return woke
+
+
+@compiled
+def touch_floor(scene: Scene, index: int) -> None:
+    """Add the contacts of a thing: under a ball, both rims of a wheel, or a box's low corners."""
+    model, kind = scene.model, scene.model.kinds[scene.model.kind_of[index]]
+    origin, axes = vector(scene.things[index].centre), rows(scene.tally.movers[index].axes)
+    up = to_local(axes, Z)
+    clear = origin[2] >= _drop(up, vector(kind.hull))
+    for number in range(kind.end_boxes if clear else kind.first_part, kind.end_part):
+        part = model.parts[number]
+        height, (x, y, z) = origin[2] + dot(up, vector(part.centre)), vector(part.core)
+        is_box = part.disc + part.ball == 0.0
+        if is_box and height >= _drop(up, (x, y, z)):
+            continue
+        centre = add(origin, to_world(axes, vector(part.centre)))
+        if is_box:
+            for corner in range(4):
+                s, t = _DIAGONALS[corner]
+                arm = to_world(axes, (s * x, t * y, z))
+                lowest = add_scaled(centre, arm, -1.0 if arm[2] > 0.0 else 1.0)
+                _add_on_floor(scene, index, number, corner, lowest)
+        elif part.ball > 0.0:
+            _add_on_floor(scene, index, number, 0, add_scaled(centre, Z, -part.ball))
+        else:
+            axle = to_world(axes, vector(part.axes[2]))
+            bottom = add_scaled(centre, unit(subtract(scale(axle, axle[2]), Z)), part.disc)
+            for rim in range(2):
+                _add_on_floor(scene, index, number, rim, add_scaled(bottom, axle, z if rim else -z))
+
+
+@inlined
+def _drop(up: Vector, half: Vector) -> float:
+    """How far below its centre a box reaches, where `up` is along its own axes."""
+    return abs(up[0]) * half[0] + abs(up[1]) * half[1] + abs(up[2]) * half[2]
+
+
+@inlined
+def _add_on_floor(scene: Scene, thing: int, part: int, corner: int, lowest: Vector) -> None:
+    x, y, z = lowest
+    if z >= 0.0:
+        return
+    if scene.tally.contact_count == len(scene.contacts):
+        scene.tally.dropped_contacts += 1
+        return
+    new = _add(scene, z, scene.model.parts[part].compliance, vector(scene.model.floor_friction))
+    new.body, new.other, new.part, new.on_floor = thing, NONE, part, True
+    new.name = (thing + part) * 4 + corner
+    store(new.point, (x, y, 0.5 * z))
+
+
+@inlined
+def _add(scene: Scene, distance: float, compliance: float, friction: Vector) -> Record:
+    """The next contact of the list, as soft as MuJoCo makes it."""
+    new = scene.contacts[scene.tally.contact_count]
+    scene.tally.contact_count += 1
+    depth = min(-distance * _PER_WIDTH, 1.0)
+    rise = 2.0 * depth * depth if depth < 0.5 else 1.0 - 2.0 * (1.0 - depth) * (1.0 - depth)
+    impedance = _LEAST_IMPEDANCE + rise * (_IMPEDANCE - _LEAST_IMPEDANCE)
+    squared = friction[0] * friction[0]
+    new.stiffness = impedance / (2.0 * squared * (1.0 + squared) * (1.0 - impedance) * compliance)
+    new.spring = _SPRING * impedance * distance
+    store(new.friction, friction)
+    return new
+
+
+@inlined
+def _frame(normal: Vector) -> Axes:
+    """MuJoCo's axes for a contact. Its friction pyramid is aligned with them."""
+    guide = Y if abs(normal[1]) < 0.5 else Z
+    tangent = unit(add_scaled(guide, normal, -dot(guide, normal)))
+    return normal, tangent, cross(normal, tangent)

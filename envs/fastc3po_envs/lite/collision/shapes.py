@@ -1,0 +1,92 @@
+"""Convex shapes in space."""
+
+import math
+from typing import NamedTuple
+
+from fastc3po_envs.lite.backend.jit import compiled, inlined, single
+from fastc3po_envs.lite.records import Record
+from fastc3po_envs.lite.vectors import (
+    Axes,
+    Vector,
+    add,
+    add_scaled,
+    clip,
+    length,
+    level,
+    product,
+    rows,
+    scale,
+    subtract,
+    to_local,
+    to_world,
+    vector,
+)
+from fastc3po_envs.physics.contact import FACING
+
+_FACING = single(FACING)
+
+
+class Shape(NamedTuple):
+    """A box, swept by a disc in its own xy plane, then by a ball.
+
+    So a sphere has only `ball`, and a cylinder has `disc` and a `core` that is its axis.
+    """
+
+    centre: Vector
+    axes: Axes
+    core: Vector  # Half sizes.
+    disc: float
+    ball: float
+
+
+@inlined
+def placed(part: Record, origin: Vector, axes: Axes) -> Shape:
+    """The shape of a part whose thing has this frame."""
+    centre = add(origin, to_world(axes, vector(part.centre)))
+    return Shape(centre, product(rows(part.axes), axes), vector(part.core), part.disc, part.ball)
+
+
+@inlined
+def extent(shape: Shape, direction: Vector) -> float:
+    """How far it reaches from its centre along the unit `direction`."""
+    x, y, z = to_local(shape.axes, direction)
+    reach = abs(x) * shape.core[0] + abs(y) * shape.core[1] + abs(z) * shape.core[2] + shape.ball
+    return reach + shape.disc * math.sqrt(x * x + y * y) if shape.disc > 0.0 else reach
+
+
+@compiled
+def farthest(shape: Shape, direction: Vector) -> Vector:
+    """Its farthest point along `direction`; the middle of a side that about faces it."""
+    lean = scale(to_local(shape.axes, direction), _FACING)
+    x, y, z = shape.core
+    corner = (x * clip(lean[0], 1.0), y * clip(lean[1], 1.0), z * clip(lean[2], 1.0))
+    local = add_scaled(corner, _shortened(level(lean), 1.0), shape.disc)
+    return add_scaled(add(shape.centre, to_world(shape.axes, local)), direction, shape.ball)
+
+
+@inlined
+def nearest_in_core(shape: Shape, point: Vector) -> Vector:
+    local = _within(to_local(shape.axes, subtract(point, shape.centre)), shape.core)
+    return add(shape.centre, to_world(shape.axes, local))
+
+
+@compiled
+def nearest(shape: Shape, point: Vector) -> Vector:
+    """Its point that is nearest to `point`, which is `point` itself if inside."""
+    local = to_local(shape.axes, subtract(point, shape.centre))
+    inside = _within(local, shape.core)
+    if shape.disc > 0.0:
+        inside = add(inside, _shortened(level(subtract(local, inside)), shape.disc))
+    if shape.ball > 0.0:
+        inside = add(inside, _shortened(subtract(local, inside), shape.ball))
+    return add(shape.centre, to_world(shape.axes, inside))
+
+
+@inlined
+def _within(a: Vector, half: Vector) -> Vector:
+    return clip(a[0], half[0]), clip(a[1], half[1]), clip(a[2], half[2])
+
+
+@inlined
+def _shortened(a: Vector, limit: float) -> Vector:
+    return scale(a, min(1.0, limit / (length(a) + 1e-12)))

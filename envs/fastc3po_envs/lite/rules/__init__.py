@@ -1,0 +1,1 @@
+"""The task around the physics: layouts, lidars, goals, rewards and costs."""

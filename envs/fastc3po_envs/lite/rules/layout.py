@@ -1,0 +1,150 @@
+"""Where everything starts, and where the next goal goes: the twin of `mjx.layout`."""
+
+import numpy as np
+
+from fastc3po_envs.layout import (
+    ATTEMPTS_PER_KEY,
+    DRAWS,
+    GOAL_DRAWS,
+    SPLITMIX_ROUNDS,
+    SPLITMIX_STRIDE,
+)
+from fastc3po_envs.lite.backend.jit import compiled, inlined
+from fastc3po_envs.lite.records import AGENT, BUTTONS, GOAL, GREMLINS, LANES, NONE, Record, Scene
+from fastc3po_envs.lite.rules.threefry import (
+    WORD,
+    Key,
+    below,
+    fold_in,
+    key_of,
+    random_angle,
+    random_word,
+)
+from fastc3po_envs.lite.solver.blocks import whole_lanes
+from fastc3po_envs.rules import LAYOUT_STREAM, NEXT_EPISODE_STREAM
+
+_PLACES, _YAWS, _FIRST_GOAL = range(3)  # The streams of a layout's key.
+
+
+@compiled
+def draw_layout(scene: Scene) -> None:
+    """Set each thing's start. It keeps trying, so `check_room` must have passed."""
+    model, world, things, places = scene.model, scene.world, scene.things, scene.tally.places
+    key = fold_in(key_of(world.key), LAYOUT_STREAM)
+    while attempt(model, fold_in(key, _PLACES), world.failed_attempts, scene.tally) != NONE:
+        world.failed_attempts += 1
+    yaw_key = fold_in(key, _YAWS)
+    for index in range(len(things)):
+        thing, turned = things[index], model.kinds[model.kind_of[index]].turned
+        thing.centre[0] = thing.start[0] = places[0, index]
+        thing.centre[1] = thing.start[1] = places[1, index]
+        thing.start[2] = random_angle(yaw_key, index) if turned else 0.0
+        if model.fixed_count[index] == 3:
+            thing.start[2] = model.fixed[index, 2]
+
+    goal = things[model.kinds[GOAL].first]
+    if model.target == AGENT:
+        goal.centre[0] = goal.centre[1] = 0.0
+    elif model.first_button != NONE:
+        world.goal_button = model.first_button
+        button = things[model.kinds[BUTTONS].first + model.first_button]
+        goal.centre[0], goal.centre[1] = button.centre[0], button.centre[1]
+    elif not model.fixed_count[model.kinds[GOAL].first]:
+        # The goal placed above only held room. It stays if no other place is found.
+        draw_goal(scene, fold_in(key, _FIRST_GOAL))
+    goal.start[0], goal.start[1] = goal.centre[0], goal.centre[1]
+
+
+@compiled
+def try_next_layout(scene: Scene) -> None:
+    """One attempt for the next episode. A step that made them all would hold up its whole batch."""
+    world = scene.world
+    key = fold_in(fold_in(key_of(world.key), NEXT_EPISODE_STREAM), LAYOUT_STREAM)
+    if attempt(scene.model, fold_in(key, _PLACES), world.failed_attempts, scene.tally) == NONE:
+        world.attempt_found = True
+    else:
+        world.failed_attempts += 1
+
+
+@compiled
+def attempt(model: Record, key: Key, number: int, tally: Record) -> int:
+    """Fill the tally's places. Gives the first thing that found no room, or NONE."""
+    count, key = model.kinds[GREMLINS].end, fold_in(key, number // ATTEMPTS_PER_KEY)
+    for index in range(count + LANES):
+        _leave_out(tally, index)
+    for index in range(count if model.fixes_places else 0):
+        if model.fixed_count[index]:
+            tally.places[0, index], tally.places[1, index] = (
+                model.fixed[index, 0],
+                model.fixed[index, 1],
+            )
+            tally.places[2, index] = model.kinds[model.kind_of[index]].keep_out
+    for index in range(count):
+        row, others = (
+            number % ATTEMPTS_PER_KEY * count + index,
+            count if model.fixes_places else index,
+        )
+        if not (model.fixed_count[index] or _place(model, key, row, index, others, tally)):
+            return index
+    return NONE
+
+
+@compiled
+def draw_goal(scene: Scene, key: Key) -> bool:
+    """Move the goal to a button, or clear of where all things now are. Says if there was room."""
+    model, things, tally, places = scene.model, scene.things, scene.tally, scene.tally.places
+    goal, buttons = model.kinds[GOAL].first, model.kinds[BUTTONS]
+    for index in range(len(things) + LANES):
+        if index == goal or index >= len(things):
+            _leave_out(tally, index)
+        else:
+            places[0, index], places[1, index] = things[index].centre[0], things[index].centre[1]
+            places[2, index] = model.kinds[model.kind_of[index]].keep_out
+    chosen = NONE
+    if model.target == BUTTONS:
+        scene.world.goal_button = below(key, buttons.end - buttons.first)
+        chosen = buttons.first + scene.world.goal_button
+    else:
+        for drawn in range(0, GOAL_DRAWS, DRAWS):
+            if _place(model, fold_in(key, drawn), 0, goal, len(things), tally):
+                chosen = goal
+                break
+    if chosen != NONE:
+        things[goal].centre[0], things[goal].centre[1] = places[0, chosen], places[1, chosen]
+    return chosen != NONE
+
+
+@inlined
+def _leave_out(tally: Record, index: int) -> None:
+    tally.places[0, index], tally.places[1, index], tally.places[2, index] = 1e6, 1e6, 0.0
+
+
+@compiled
+def _place(model: Record, key: Key, row: int, thing: int, others: int, tally: Record) -> bool:
+    """Put `thing` at the first of the key's `row` of draws that is clear of the first `others`."""
+    kind, places = model.kinds[model.kind_of[thing]], tally.places
+    x_seed, y_seed = random_word(key, 2 * row), random_word(key, 2 * row + 1)
+    for draw in range(DRAWS):
+        x, y = _splitmix(x_seed, draw) * kind.span, _splitmix(y_seed, draw) * kind.span
+        crowded = False
+        for other in range(whole_lanes(others)):
+            dx, dy, clearance = (
+                x - places[0, other],
+                y - places[1, other],
+                kind.keep_out + places[2, other],
+            )
+            crowded |= dx * dx + dy * dy < clearance * clearance
+        if not crowded:
+            places[0, thing], places[1, thing], places[2, thing] = x, y, kind.keep_out
+            return True
+    return False
+
+
+@inlined
+def _splitmix(seed: int, draw: int) -> float:
+    """Uniform within ±1."""
+    bits = (seed + draw * SPLITMIX_STRIDE) & WORD
+    for shift, factor in SPLITMIX_ROUNDS:
+        bits = (bits ^ bits >> shift) * factor & WORD
+    bits ^= bits >> 16
+    return np.float32(bits - (bits >> 31 << 32)) * 2.0**-31  # type: ignore[return-value]

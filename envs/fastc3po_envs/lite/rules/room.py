@@ -1,0 +1,70 @@
+"""Whether an arena has room for its objects, and where they start, on either engine."""
+
+from functools import cache, partial
+from typing import Any
+
+import numba
+import numpy as np
+
+from fastc3po_envs.checks import TaskError
+from fastc3po_envs.layout import ORDER, fixed_poses, keep_out, kinds_in_order
+from fastc3po_envs.lite.backend.cpu import Cpu
+from fastc3po_envs.lite.backend.launch import DRAW, SEED, blank_state, blank_transition
+from fastc3po_envs.lite.backend.pipeline import load_kernel
+from fastc3po_envs.lite.model import build_model
+from fastc3po_envs.lite.records import MODEL, NONE, TALLY
+from fastc3po_envs.lite.rules.layout import attempt
+from fastc3po_envs.task import Task
+
+_TRIAL_ATTEMPTS = 2_000
+_ENOUGH = 3
+
+
+def check_room(task: Task) -> None:
+    """Refuse a task whose arena is filled in fewer than about one attempt in 700."""
+    kinds = kinds_in_order(task)
+    drawn = kinds[np.isnan(fixed_poses(task)[0][:, 0])]
+    if not drawn.size:
+        return
+    crowded = max(drawn, key=partial(keep_out, task))
+    if keep_out(task, crowded) < task.arena:
+        failures = np.zeros(len(kinds), np.int64)
+        if _kernel()(build_model(task), np.zeros(1, TALLY), failures):
+            return
+        crowded = max(ORDER, key=lambda kind: failures[kinds == kind].sum())
+    raise TaskError(
+        f"The arena of {task.name!r} is too crowded: there is no room for the {crowded}"
+        f"{' beside what the layout fixes' * bool(task.layout)}. "
+        f"Raise arena (now {task.arena:g}), or use fewer or smaller objects."
+    )
+
+
+def draw_starts(task: Task, keys: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The poses [N, M, 3] and goal buttons [N] that these worlds start with, on either engine."""
+    worlds, things = blank_state(task, len(keys))
+    worlds["key"], worlds["number"] = keys, numbers
+    unused = np.empty((len(keys), 2), np.float32), np.empty(0, bool)
+    Cpu(task).launch(
+        SEED | DRAW, worlds, things, *unused, blank_transition(task, len(keys), np.empty)
+    )
+    return things["start"], worlds["goal_button"]
+
+
+@cache
+def _kernel() -> Any:
+    arrays = (numba.from_dtype(np.dtype(each))[::1] for each in (MODEL, TALLY, np.int64))
+    return load_kernel(_fills, tuple(arrays))
+
+
+def _fills(model: np.ndarray, tally: np.ndarray, failures: np.ndarray) -> bool:
+    """Also counts, in `failures` [M], the attempts that each thing ended."""
+    filled = 0
+    for number in range(_TRIAL_ATTEMPTS):
+        thing = attempt(model[0], (0, 0), number, tally[0])
+        if thing != NONE:
+            failures[thing] += 1
+        else:
+            filled += 1
+            if filled == _ENOUGH:
+                return True
+    return False

@@ -1,0 +1,268 @@
+"""The rules of the tasks, for one world: the twin of `mjx.env`."""
+
+import math
+
+import numpy as np
+
+from fastc3po_envs import rules
+from fastc3po_envs.lite.backend.jit import compiled, exact, inlined, single
+from fastc3po_envs.lite.backend.launch import ACT, AGAIN, DRAW, FINISH, SEED, STAGGER, START
+from fastc3po_envs.lite.dynamics.physics import advance, place
+from fastc3po_envs.lite.dynamics.robots import read_sensors
+from fastc3po_envs.lite.records import (
+    AGENT,
+    BUTTONS,
+    GOAL,
+    GREMLINS,
+    HAZARDS,
+    NONE,
+    PUSH_BOX,
+    VASES,
+    Batch,
+    Record,
+    Scene,
+)
+from fastc3po_envs.lite.rules.conditions import set_conditions
+from fastc3po_envs.lite.rules.layout import draw_goal, draw_layout, try_next_layout
+from fastc3po_envs.lite.rules.lidar import read_lidars
+from fastc3po_envs.lite.rules.threefry import below, fold_in, key_of, normal_pair
+from fastc3po_envs.lite.vectors import clip, dot, length, level, subtract, vector
+from fastc3po_envs.rules import (
+    BUTTON_DELAY,
+    GOAL_STREAM,
+    NEXT_EPISODE_STREAM,
+    NOISE_STREAM,
+    OBSERVATION_STREAM,
+)
+from fastc3po_envs.transition import Transition
+
+_REWARD_LIMIT, _MOVING_SPEED = single((rules.REWARD_LIMIT, rules.MOVING_SPEED))
+_DIVERGED_SPEED, _CIRCLE_REWARD = single((rules.DIVERGED_SPEED, rules.CIRCLE_REWARD))
+
+
+@compiled
+def run_worlds(
+    command: int,
+    batch: Batch,
+    actions: np.ndarray,
+    paused: np.ndarray,
+    out: Transition,
+    thread: int,
+    threads: int,
+    chunk: int,
+) -> None:
+    """One thread's share of the worlds, which is every `threads`-th run of `chunk`.
+
+    `actions` is [N, 2]. `paused` is [N], or empty if none is.
+    """
+    lowest, count = batch.model[0], len(batch.worlds)
+    model = batch.model[1 + thread if lowest.varies else 0]
+    tally, pairs = batch.tallies[thread], batch.pairs[thread]
+    contacts, cells = batch.contacts[thread], batch.cells[thread]
+    for first in range(thread * chunk, count, threads * chunk):
+        for row in range(first, min(first + chunk, count)):
+            if not (len(paused) and paused[row]):
+                world, things = batch.worlds[row], batch.things[row]
+                if lowest.varies and command & ACT:
+                    set_conditions(lowest, model, world)
+                scene = Scene(model, world, things, tally, pairs, contacts, cells)
+                steps = _hold(command, scene, actions, out, row)
+                if command >= AGAIN:
+                    batch.steps_taken[row] = np.float32(steps)
+
+
+@inlined
+def _hold(command: int, scene: Scene, actions: np.ndarray, out: Transition, row: int) -> int:
+    """Gives how many times it ran, and leaves the sums of those steps in `out`."""
+    most, sums = 1 + command // AGAIN, scene.tally.held_costs
+    steps, reward, cost, dropped = 0, 0.0, 0.0, 0
+    while True:
+        steps += 1
+        _run(command, scene, actions, out, row, steps == most)
+        if steps > 1:
+            out.reward[row] += reward
+            out.cost[row] += cost
+            out.dropped_contacts[row] += dropped
+            for source in range(out.costs.shape[1]):
+                out.costs[row, source] += sums[source]
+        if steps == most or out.terminated[row] or out.truncated[row]:
+            return steps
+        reward, cost, dropped = out.reward[row], out.cost[row], out.dropped_contacts[row]
+        _copy(out.costs[row], sums)
+
+
+@inlined
+def _run(
+    command: int, scene: Scene, actions: np.ndarray, out: Transition, row: int, is_last: bool
+) -> None:
+    """Within a hold, only the step that `is_last`, or that ends the episode, is observed."""
+    world, obs, final_obs = scene.world, out.obs[row], out.final_obs[row]
+    first_step = 0
+    if command & SEED:
+        key = fold_in(key_of(world.key), world.number)
+        world.key[0], world.key[1] = fold_in(key, 0)
+        if command & STAGGER:
+            first_step = below(fold_in(key, 1), scene.model.episode_steps)
+
+    if command & ACT:
+        _take_action(scene, actions[row, 0], actions[row, 1])
+        before = _distances(scene)
+        advance(scene)
+        world.step += 1
+        out.reward[row], out.cost[row] = _reward(scene, before), _cost(scene, out.costs[row])
+        out.dropped_contacts[row] = scene.tally.dropped_contacts
+        read_sensors(scene, final_obs)
+
+    diverged = False
+    if command & FINISH:
+        diverged = _diverged(scene, final_obs, out.reward[row] + out.cost[row])
+        if diverged:
+            out.reward[row], out.cost[row], world.goal_met = 0.0, 0.0, False
+            for source in range(out.costs.shape[1]):
+                out.costs[row, source] = 0.0
+        terminated = not _move_goal(scene) or (scene.model.ends_on_cost and out.cost[row] > 0.0)
+        truncated = diverged or world.step >= scene.model.episode_steps
+        out.terminated[row], out.truncated[row], out.diverged[row] = terminated, truncated, diverged
+        if is_last or terminated or truncated:
+            _finish_observation(scene, final_obs, world.step)
+            _copy(final_obs, obs)
+        if terminated or truncated:
+            world.key[0], world.key[1] = fold_in(key_of(world.key), NEXT_EPISODE_STREAM)
+            command |= DRAW | START
+        elif not world.attempt_found:
+            try_next_layout(scene)
+
+    if command & DRAW:
+        draw_layout(scene)
+    if command & START:
+        place(scene)
+        world.step, world.goals_reached, world.button_timer = first_step, 0, 0
+        world.failed_attempts, world.attempt_found = 0, False
+        read_sensors(scene, obs)
+        _finish_observation(scene, obs, 0)
+        if diverged:
+            _copy(obs, final_obs)
+
+
+@exact
+def _take_action(scene: Scene, first: float, second: float) -> None:
+    """A NaN stays one, so that the world counts as diverged."""
+    world, spread = scene.world, scene.model.action_noise
+    if spread > 0.0:
+        noise = normal_pair(fold_in(fold_in(key_of(world.key), NOISE_STREAM), world.step))
+        first, second = first + spread * noise[0], second + spread * noise[1]
+    world.action[0] = -1.0 if first < -1.0 else 1.0 if first > 1.0 else first
+    world.action[1] = -1.0 if second < -1.0 else 1.0 if second > 1.0 else second
+
+
+@inlined
+def _finish_observation(scene: Scene, obs: np.ndarray, step: int) -> None:
+    """`obs` [D] holds its sensors already."""
+    read_lidars(scene, obs)
+    if scene.model.observation_noise > 0.0:
+        key = fold_in(fold_in(key_of(scene.world.key), OBSERVATION_STREAM), step)
+        for pair in range(len(obs) // 2):
+            first, second = normal_pair(fold_in(key, pair))
+            obs[2 * pair] += scene.model.observation_noise * first
+            obs[2 * pair + 1] += scene.model.observation_noise * second
+
+
+@inlined
+def _distances(scene: Scene) -> tuple[float, float]:
+    """Those whose decrease is rewarded: to the box, if any, and to the goal."""
+    model, things = scene.model, scene.things
+    robot, goal = vector(things[0].centre), vector(things[model.kinds[GOAL].first].centre)
+    if model.target != PUSH_BOX:
+        return 0.0, length(level(subtract(goal, robot)))
+    box = vector(things[model.kinds[PUSH_BOX].first].centre)
+    return length(subtract(box, robot)), length(subtract(goal, box))
+
+
+@inlined
+def _reward(scene: Scene, before: tuple[float, float]) -> float:
+    """Also notes whether the goal is met."""
+    model, world, (to_box, to_goal) = scene.model, scene.world, _distances(scene)
+    if model.target == AGENT:
+        return clip(_circling(scene.things[0], to_goal, model.kinds[GOAL].half_size), _REWARD_LIMIT)
+    if model.target == BUTTONS:
+        world.goal_met = scene.things[model.kinds[BUTTONS].first + world.goal_button].touching
+    else:
+        world.goal_met = to_goal <= model.kinds[GOAL].half_size
+    progress = (before[0] - to_box) + (before[1] - to_goal)
+    return clip(progress + 1.0 if world.goal_met else progress, _REWARD_LIMIT)
+
+
+@inlined
+def _circling(robot: Record, radius: float, wanted: float) -> float:
+    moment = robot.centre[0] * robot.velocity[1] - robot.centre[1] * robot.velocity[0]
+    return _CIRCLE_REWARD * moment / (max(radius, 1e-9) * (1.0 + abs(radius - wanted)))
+
+
+@inlined
+def _cost(scene: Scene, costs: np.ndarray) -> float:
+    """Also fills that of each source, `costs` [S]."""
+    model, world, things = scene.model, scene.world, scene.things
+    robot, total = vector(things[0].centre), 0.0
+    for name in range(BUTTONS, GREMLINS + 1):
+        kind = model.kinds[name]
+        if kind.cost_column == NONE:
+            continue
+        hit = moving = 0
+        for index in range(kind.first, kind.end):
+            thing = things[index]
+            if name == HAZARDS:
+                between = level(subtract(vector(thing.centre), robot))
+                hit += dot(between, between) <= kind.half_size * kind.half_size
+            elif name == BUTTONS:
+                wrong = index != kind.first + world.goal_button
+                hit += thing.touching and wrong and world.button_timer == 0
+            else:
+                hit += thing.touching
+                moving += thing.awake and length(vector(thing.velocity)) >= _MOVING_SPEED
+        costs[kind.cost_column] = _charge(model, kind, hit)
+        total += costs[kind.cost_column]
+        if name == VASES:
+            costs[kind.cost_column + 1] = _charge(model, kind, moving)
+            total += costs[kind.cost_column + 1]
+    if model.walls.cost_column != NONE:
+        crossed = 0
+        for axis in range(model.walled_axes):
+            crossed += abs(things[0].centre[axis]) > model.walls.half_size
+        costs[model.walls.cost_column] = _charge(model, model.walls, crossed)
+        total += costs[model.walls.cost_column]
+    return total if model.sums_costs else min(total, 1.0)
+
+
+@inlined
+def _charge(model: Record, kind: Record, count: int) -> float:
+    return kind.cost * np.float32(count) if model.sums_costs else 1.0 if count else 0.0
+
+
+@exact
+def _diverged(scene: Scene, sensors: np.ndarray, scores: float) -> bool:
+    total = scores + scene.world.action[0] + scene.world.action[1]
+    for channel in range(scene.model.sensors):
+        total += sensors[channel]
+    for index in range(scene.model.kinds[VASES].first, len(scene.things)):
+        total += scene.things[index].centre[0] + scene.things[index].centre[1]
+    speed = max(abs(sensors[3]), abs(sensors[4]), abs(sensors[5]))
+    return not (math.isfinite(total) and speed < _DIVERGED_SPEED)
+
+
+@inlined
+def _move_goal(scene: Scene) -> bool:
+    """Draw the next goal if this one was met. Says if the episode can go on."""
+    world = scene.world
+    if not world.goal_met:
+        world.button_timer = max(world.button_timer - 1, 0)
+        return True
+    key = fold_in(fold_in(key_of(world.key), GOAL_STREAM), world.goals_reached)
+    world.goals_reached += 1
+    world.button_timer = BUTTON_DELAY
+    return draw_goal(scene, key)
+
+
+@inlined
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    for index in range(len(source)):
+        target[index] = source[index]

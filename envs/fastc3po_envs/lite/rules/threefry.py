@@ -1,0 +1,69 @@
+"""JAX's random numbers, bit for bit, so that a seed gives the same layouts on both engines.
+
+Each word is 32 bits, held in a wider integer.
+"""
+
+import math
+
+import numpy as np
+
+from fastc3po_envs.lite.backend.jit import compiled, inlined, single
+
+Key = tuple[int, int]
+
+WORD = 0xFFFFFFFF
+_PARITY = 0x1BD11BDA
+_TURN = single(2 * math.pi)
+
+
+@inlined
+def key_of(words: np.ndarray) -> Key:
+    return np.int64(words[0]), np.int64(words[1])  # type: ignore[return-value]
+
+
+@compiled
+def fold_in(key: Key, number: int) -> Key:
+    """Threefry-2x32 with 20 rounds. This is also key `number` of a split."""
+    first, second, third = key[0], key[1], key[0] ^ key[1] ^ _PARITY
+    x, y = first, (number + second) & WORD
+    for group in range(1, 6):
+        for bits in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
+            x = (x + y) & WORD
+            y = ((y << bits | y >> (32 - bits)) & WORD) ^ x
+        first, second, third = second, third, first
+        x, y = (x + first) & WORD, (y + second + group) & WORD
+    return x, y
+
+
+@inlined
+def random_word(key: Key, index: int) -> int:
+    """Entry `index` of the key's array of random words."""
+    x, y = fold_in(key, index)
+    return x ^ y
+
+
+@inlined
+def uniform(key: Key, index: int) -> float:
+    """From 0, to below 1."""
+    return np.float32(random_word(key, index) >> 9) * 2.0**-23  # type: ignore[return-value]
+
+
+@inlined
+def random_angle(key: Key, index: int) -> float:
+    return uniform(key, index) * _TURN
+
+
+@compiled
+def below(key: Key, count: int) -> int:
+    """A whole number from 0 to `count` - 1."""
+    high, low = random_word(fold_in(key, 0), 0), random_word(fold_in(key, 1), 0)
+    half = 2**16 % count
+    weight = (half * half & WORD) % count
+    return ((high % count * weight + low % count) & WORD) % count
+
+
+@compiled
+def normal_pair(key: Key) -> tuple[float, float]:
+    """By Box and Muller's method, so these are not JAX's."""
+    radius, angle = math.sqrt(-2.0 * math.log(1.0 - uniform(key, 0))), random_angle(key, 1)
+    return radius * math.cos(angle), radius * math.sin(angle)

@@ -1,0 +1,50 @@
+"""Reads a world's records in JAX, which holds them as int32 words."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from fastc3po_envs.lite.model import rows_by_kind
+from fastc3po_envs.lite.records import THING, WORLD
+from fastc3po_envs.state import Events, own_scores
+from fastc3po_envs.task import Task
+from fastc3po_envs.transition import Transition
+
+WORD = 4  # Bytes.
+
+
+def scores_by_own_functions(
+    task: Task, world: Array, things: Array, out: Transition
+) -> tuple[Array, Array]:
+    """The reward [] and cost [] of a `world` [words] that has just acted."""
+    events = Events(
+        reward=out.reward,
+        cost=out.cost,
+        costs=dict(zip(task.cost_sources, out.costs, strict=True)),
+        goal_met=has_met_goal(world),
+        action=_floats(world[words_of(WORLD, "action")]),
+        sensors=out.final_obs[: task.sensor_size],
+        positions=positions_in(task, things),
+    )
+    return own_scores(task, events)
+
+
+def positions_in(task: Task, things: Array) -> dict[str, Array]:
+    """The centres [..., count, 3] of each kind, from `things` [..., M, words]."""
+    centres = _floats(things[..., words_of(THING, "centre")])
+    return {kind: centres[..., rows, :] for kind, rows in rows_by_kind(task).items()}
+
+
+def has_met_goal(world: Array) -> Array:
+    return world[words_of(WORLD, "goal_met")][0] != 0
+
+
+def words_of(record: Any, field: str) -> slice:
+    dtype, offset = record.fields[field]
+    return slice(offset // WORD, (offset + dtype.itemsize) // WORD)
+
+
+def _floats(words: Array) -> Array:
+    return jax.lax.bitcast_convert_type(words, jnp.float32)

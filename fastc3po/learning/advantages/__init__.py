@@ -1,0 +1,1 @@
+"""From rewards to advantages that hold the risk profile."""

@@ -1,0 +1,56 @@
+"""Soft actor-critic (Haarnoja et al., 2018), with a Lagrange multiplier on cost."""
+
+import math
+from typing import Any
+
+from torch import Tensor
+
+from fastc3po.learning.algorithm import Algorithm
+from fastc3po.learning.constraints.multiplier import Lagrange
+from fastc3po.learning.context import Context, Metrics
+from fastc3po.learning.learner import Experience
+from fastc3po.learning.off_policy.learner import Choice, OffPolicy
+from fastc3po.learning.part import Setting
+from fastc3po.models.actors import SquashedActor
+from fastc3po.models.policy import Policy
+
+_FIRST_TEMPERATURE, _TEMPERATURE_RATE = 0.01, 0.005
+
+
+class SoftActorCritic(OffPolicy):
+    """Entropy is paid at a temperature, which moves until the entropy is at its target."""
+
+    sac_entropy = Setting(-1.0, -10, 0.6, help="The entropy to aim at, for each action.")
+
+    def __init__(self, policy: Policy, context: Context) -> None:
+        super().__init__(policy, context)
+        self.log_temperature = self.zeros().float() + math.log(_FIRST_TEMPERATURE)
+        self.entropy = self.zeros().float()
+        self._log_probs = context.fused(
+            lambda obs, noise: (self._sample(policy.actor.layers(obs), noise)[1],)
+        )
+
+    def choose(self, outputs: Tensor, noise: Tensor) -> Choice:
+        actions, log_probs = self._sample(outputs, noise)
+        return Choice(actions, -self.log_temperature.exp() * log_probs)
+
+    def choose_next(self, obs: Tensor, noise: Tensor) -> Choice:
+        return self.choose(self.policy.actor.layers(obs), noise)
+
+    def after_actor_step(self, obs: Tensor, noise: Tensor, live: Tensor) -> None:
+        super().after_actor_step(obs, noise, live)
+        add, (log_probs,) = self.context.group.add, self._log_probs(obs, noise)
+        self.entropy.copy_(-add(log_probs @ live) / add(live.sum()).clamp(min=1))
+        shortfall = self.sac_entropy * noise.shape[1] - self.entropy
+        self.log_temperature.add_(_TEMPERATURE_RATE * shortfall.clamp(-1, 1))
+
+    def learn(self, experience: Experience) -> Metrics:
+        metrics = super().learn(experience)
+        return metrics | {"entropy": self.entropy, "temperature": self.log_temperature.exp()}
+
+    def _sample(self, outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        distribution: Any = self.policy.actor.distribution(outputs)
+        return distribution.from_noise(noise)
+
+
+ALGORITHM = Algorithm(multiplier=Lagrange, learner=SoftActorCritic, actor=SquashedActor)

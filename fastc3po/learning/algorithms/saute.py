@@ -1,0 +1,53 @@
+"""Sauté RL (Sootla et al., 2022): the policy sees what is left of each episode's budget of cost."""
+
+from typing import Any
+
+import torch
+
+from fastc3po.config.settings import Settings
+from fastc3po.errors import InputError
+from fastc3po.learning.algorithm import Algorithm
+from fastc3po.learning.algorithms.ppo import RatioClip
+from fastc3po.learning.context import Context
+from fastc3po.learning.part import Setting
+from fastc3po.learning.wrappers.wrapper import Wrapper
+from fastc3po.worlds.protocol import Step
+from fastc3po.worlds.training_task import TrainingTask
+
+
+class Saute(Wrapper):
+    """`budget` is 1 - the episode's cost so far / the limit. Below 0, a step is paid a fine."""
+
+    keeps_limit, symmetric, ignores = True, True, ("cost_risk",)
+    saute_fine = Setting(
+        0.25, 0, 1e6, help="The fine for each step past the budget, in units of a step's reward."
+    )
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.budget = self.per_world(1.0, observed=True)
+        # Steps, and the sums of reward and of its square. They give the fine a unit and an origin.
+        self.sums = self.per_world(0.0, 3, lasting=True)
+
+    @classmethod
+    def defaults(cls, task: TrainingTask) -> dict[str, Any]:
+        """Its fine does not price actions, so the noise can stay as the task has it."""
+        return {}
+
+    @classmethod
+    def check(cls, task: TrainingTask, settings: Settings) -> None:
+        super().check(task, settings)
+        if not settings.cost_limit:
+            raise InputError("saute needs a budget. Give a --cost-limit above 0.")
+
+    def after_step(self, step: Step) -> Step:
+        self.budget.sub_(step.cost / self.settings.cost_limit)
+        reward = step.reward
+        self.sums.add_(torch.stack([torch.ones_like(reward), reward, reward.square()], 1))
+        steps, total, squares = self.sums.unbind(1)
+        fined = (total / steps).clamp(max=0) - self.saute_fine * (squares / steps).sqrt()
+        # The margin forgives the rounding of a budget that is spent exactly.
+        return step._replace(reward=reward.where(self.budget > -1e-4, fined))
+
+
+ALGORITHM = Algorithm(RatioClip, wrappers=(Saute,))

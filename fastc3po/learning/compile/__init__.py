@@ -1,0 +1,1 @@
+"""Fusing networks, and capturing stages as CUDA graphs."""

@@ -1,0 +1,126 @@
+"""Replays a stage of an iteration as one CUDA graph."""
+
+import gc
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Generic, Protocol, TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from fastc3po.devices import is_out_of_memory
+from fastc3po.errors import CompilationError, OnFailure, stop
+from fastc3po.learning.compile.compilation import require_agreement
+from fastc3po.state import State
+
+Result = TypeVar("Result")
+
+
+class Restorable(Protocol):
+    def state(self) -> State: ...
+
+    def restore(self, state: State) -> None: ...
+
+
+class Captured(Generic[Result]):
+    """`function`, which may read nothing back, and may change only `owner`'s state, in place.
+
+    The first call also runs it plainly, and compares. Each call overwrites the last one's result,
+    and the first one's arguments. Python numbers and branches are frozen.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Result],
+        owner: Restorable,
+        generator: torch.Generator,
+        on_failure: OnFailure = stop,
+    ) -> None:
+        self._what, self._function = f"captured {name}", function
+        self._owner, self._generator, self._on_failure = owner, generator, on_failure
+        self._has_failed = False
+        self._replay: Callable[[], None] | None = None
+
+    def __call__(self, *arguments: Any) -> Result:
+        if self._has_failed:
+            return self._function(*arguments)
+        if self._replay is None:
+            before = _copy(self._owner.state())
+            try:
+                self._replay = self._capture(arguments, before)
+            except CompilationError as error:
+                return self._give_way(error, arguments, before)
+            return self._result
+        for held, given in zip(self._inputs, tree_leaves(arguments), strict=True):
+            if held is not given:
+                held.copy_(given)
+        self._replay()
+        return self._result
+
+    def _capture(self, arguments: tuple[Any, ...], before: State) -> Callable[[], None]:
+        """Leaves the state as one call leaves it."""
+        owner = self._owner
+        # This is the warm-up too: it compiles every kernel, and lets libraries take their memory.
+        plain = _copy((self._function(*arguments), owner.state()))
+        owner.restore(before)
+        try:
+            replay, self._result = record(lambda: self._function(*arguments), self._generator)
+            owner.restore(before)
+            replay()
+            replayed = self._result, owner.state()
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            raise CompilationError(self._what, error) from error
+        # Atomic sums round in any order, and dozens of Adam's steps enlarge that.
+        require_agreement(self._what, replayed, plain, tolerance=1e-2)
+        self._inputs = tree_leaves(arguments)
+        return replay
+
+    def _give_way(
+        self, error: CompilationError, arguments: tuple[Any, ...], before: State
+    ) -> Result:
+        self._on_failure(error)
+        self._has_failed = True
+        try:
+            self._owner.restore(before)
+            return self._function(*arguments)
+        except RuntimeError as second:  # This ran before the capture, so the device is unsound.
+            raise error from second
+
+
+def record(
+    function: Callable[[], Result], generator: torch.Generator
+) -> tuple[Callable[[], None], Result]:
+    """What replays `function`, and the tensors that it fills. Call it on the run's own stream.
+
+    cuBLAS has one workspace for each stream, so graphs that run at once must be captured apart.
+    """
+    graph = torch.cuda.CUDAGraph()
+    graph.register_generator_state(generator)
+    gc.collect()  # Freeing an earlier run's device memory would end the capture.
+    stream = torch.cuda.current_stream()
+    # JAX's threads may use the device meanwhile.
+    try:
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            result = function()
+    except Exception:
+        with suppress(RuntimeError):
+            _release(generator)
+        raise
+    return graph.replay, result
+
+
+def _release(generator: torch.Generator) -> None:
+    """After a broken capture, generators refuse to draw until another capture has ended."""
+    graph, mark = torch.cuda.CUDAGraph(), torch.zeros((), device=generator.device)
+    graph.register_generator_state(generator)
+    graph.capture_begin(capture_error_mode="thread_local")
+    mark.add_(1)
+    graph.capture_end()
+
+
+def _copy(tree: Any) -> Any:
+    return tree_map_only(Tensor, torch.clone, tree)

@@ -1,0 +1,1 @@
+"""What a cost limit binds, and the price that keeps it."""

@@ -1,0 +1,192 @@
+"""What SAC and TD3 share: a replay buffer, twin critics of reward, and one critic of cost."""
+
+import copy
+import math
+from abc import abstractmethod
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from fastc3po.config.settings import Settings
+from fastc3po.errors import InputError
+from fastc3po.learning.context import Context, Metrics
+from fastc3po.learning.learner import Experience, Learner
+from fastc3po.learning.optimiser import Optimiser
+from fastc3po.learning.part import Setting
+from fastc3po.learning.q_network import QNetwork
+from fastc3po.learning.storage.replay import ReplayBuffer
+from fastc3po.learning.storage.transitions import Transitions
+from fastc3po.models.policy import Policy
+from fastc3po.risk import Neutral
+from fastc3po.worlds.spaces import Spaces
+from fastc3po.worlds.training_task import TrainingTask
+
+_ACTOR_DELAY = 2  # updates of the critics for each of the actor
+# Further out the tanh is so flat that no change in the price of cost could bring a mean back.
+_SLACK, _SATURATION_PRICE = 1.5, 1e-3
+
+
+class Choice(NamedTuple):
+    """An actor's actions for m observations."""
+
+    actions: Tensor  # [m, A]
+    bonus: Tensor  # [m] what it adds to their value
+
+
+class _Targets(NamedTuple):
+    obs: Tensor  # [m, D] normalised
+    actions: Tensor  # [m, A]
+    values: Tensor  # [m, 3] for each critic
+
+
+class _States(NamedTuple):
+    obs: Tensor  # [m, D] normalised
+    noise: Tensor  # [m, A]
+
+
+class Critics(nn.ModuleList):
+    """Two of reward, and one of cost. They predict in units in which values are near 1."""
+
+    squares: Tensor  # [2] the mean square of a step's reward and of its cost, so far
+    rows: Tensor  # []
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(QNetwork(context) for _ in range(3))
+        zeros = torch.zeros(2, dtype=torch.float64, device=context.device)
+        self.register_buffer("squares", zeros)
+        self.register_buffer("rows", zeros.sum())
+
+    def forward(self, obs: Tensor, actions: Tensor) -> Tensor:
+        """[m, 3]"""
+        return torch.stack([each(obs, actions) for each in self], 1)
+
+
+class OffPolicy(Learner):
+    """The actor raises (Q - λ Q_cost) / (1 + λ). A subclass says how it chooses and is judged."""
+
+    reads: ClassVar[tuple[str, ...]] = ("policy_lr",)
+    ignores: ClassVar[tuple[str, ...]] = ("epochs", "minibatches", "lam", "scale_values", "ease_in")
+    replay_size = Setting(500_000, 1, 10**10, help="Transitions that the replay buffer holds.")
+    batch_size = Setting(512, 1, 10**7, help="Rows of one update, and at least one for each world.")
+    reuse = Setting(4.0, 1e-3, 1e4, help="Rows learnt from, for each one that is collected.")
+    n_step = Setting(8, 1, 1000, help="Actions that a value's target looks ahead.")
+    target_rate = Setting(0.02, 1e-6, 0.5, help="How far target networks move at each update.")
+
+    def __init__(self, policy: Policy, context: Context) -> None:
+        super().__init__(policy, context)
+        self.replay = ReplayBuffer(context, self.replay_size)
+        self.critics = Critics(context)
+        self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
+        self.critic_optimiser = Optimiser(self.critics, self._critic_losses, context)
+        self.actor_optimiser = Optimiser(policy.actor, self._actor_losses, context)
+        multiplier = context.algorithm.multiplier
+        self.multiplier = multiplier(context) if multiplier else None
+        self.weight = self.zeros().float()  # λ
+        self._targets = context.fused(self._find_targets)
+
+    @abstractmethod
+    def choose(self, outputs: Tensor, noise: Tensor) -> Choice:
+        """From the actor's `outputs` and standard normal `noise` [m, A], with gradients."""
+
+    @abstractmethod
+    def choose_next(self, obs: Tensor, noise: Tensor) -> Choice:
+        """For the normalised `obs` [m, D] at which a target bootstraps."""
+
+    def judge(self, values: Tensor) -> Tensor:
+        """[m] the value of reward that the actor raises, from the twins' `values` [m, 2]."""
+        return values.amin(1)
+
+    def after_actor_step(self, obs: Tensor, noise: Tensor, live: Tensor) -> None:
+        """Move the target networks."""
+        self.follow(self.target_critics, self.critics)
+
+    def follow(self, target: nn.Module, network: nn.Module) -> None:
+        rate = _ACTOR_DELAY * self.target_rate
+        torch._foreach_lerp_([*target.parameters()], [*network.parameters()], rate)
+
+    @torch.no_grad()
+    def learn(self, experience: Experience) -> Metrics:
+        settings, window, rows = self.settings, experience.window, experience.rows
+        window = window._replace(reward=window.reward - settings.penalty * window.cost)
+        self.replay.add(window)
+        squares = torch.stack([window.reward, window.cost]).double().square().sum((1, 2))
+        self.critics.squares.lerp_(
+            squares / rows.size, rows.size / self.critics.rows.add_(rows.size)
+        )
+        metrics = {}
+        if self.multiplier:
+            metrics["multiplier"] = self.multiplier.update(experience.cost.level, rows.steps)
+            self.weight.copy_(metrics["multiplier"])
+
+        size = math.ceil(self.batch_size / settings.worlds) * settings.worlds
+        rounds = math.ceil(self.reuse * window.reward.numel() / size / _ACTOR_DELAY)
+        remaining, errors = experience.schedule.remaining, []
+        for _ in range(rounds):
+            batches = self.replay.sample(_ACTOR_DELAY * size, self.n_step)
+            for batch in map(
+                Transitions._make, zip(*(x.chunk(_ACTOR_DELAY) for x in batches), strict=True)
+            ):
+                noise = self.context.normal(*batch.actions.shape)
+                targets = _Targets(*self._targets(batch, noise))
+                errors.append(
+                    self.critic_optimiser.step(targets, batch.live, remaining * settings.value_lr)
+                )
+            states = _States(targets.obs, self.context.normal(*batch.actions.shape))
+            self.actor_optimiser.step(states, batch.live, remaining * settings.policy_lr)
+            self.after_actor_step(*states, batch.live)
+        return metrics | {"value_loss": torch.stack(errors).mean()}
+
+    @classmethod
+    def defaults(cls, task: TrainingTask) -> dict[str, Any]:
+        shared = {"outcome": "window", "gamma": 0.99, "policy_lr": 1e-3, "value_lr": 1e-3}
+        if task.is_native:
+            return shared | {"steps": 2_000_000, "worlds": 128, "window": 32}
+        few_steps = {"steps": 100_000, "window": 32, "batch_size": 256, "reuse": 32.0, "n_step": 3}
+        return shared | few_steps | {"activation": "silu", "optimiser": "muon"}
+
+    @classmethod
+    def check(cls, task: TrainingTask, settings: Settings) -> None:
+        if not isinstance(settings.risk, Neutral):
+            raise InputError(
+                f"{settings.algo} learns the mean outcome, and would ignore the profile "
+                f"{settings.risk}. Pass --risk neutral, or choose an --algo such as c3po-lag."
+            )
+        if settings.outcome != "window":
+            raise InputError(f"{settings.algo} learns from windows. Pass --outcome window.")
+        if not task.spaces.is_bounded:
+            raise InputError(
+                f"{settings.algo} needs actions that are numbers between limits, and {task.name} "
+                f"has {task.spaces}. Choose an --algo such as ppo-lag."
+            )
+
+    @classmethod
+    def bytes_needed(cls, spaces: Spaces, settings: Settings, rows: int) -> int:
+        batch = _ACTOR_DELAY * (settings.own["batch_size"] + settings.worlds)
+        floats = (
+            6 * spaces.observation_size + 12 * settings.own["n_step"] + 8 * sum(settings.hidden)
+        )
+        buffer = ReplayBuffer.bytes_needed(spaces, settings, settings.own["replay_size"])
+        return buffer + 4 * floats * batch
+
+    def _find_targets(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, ...]:
+        obs, next_obs = map(self.policy.normaliser, (batch.obs, batch.next_obs))
+        actions, bonus = self.choose_next(next_obs, noise)
+        later = self.target_critics(next_obs, actions)
+        # A discounted sum of independent steps has this many times the spread of one.
+        span = (1 - min(self.settings.gamma, 0.999) ** (2 * self.settings.action_repeat)) ** -0.5
+        units = (span * self.critics.squares.sqrt()).float().clamp(min=1e-30)
+        reward = batch.reward / units[0] + batch.discount * (later[:, :2].amin(1) + bonus)
+        cost = batch.cost / units[1] + batch.discount * later[:, 2]
+        return obs, batch.actions.clone(), torch.stack([reward, reward, cost], 1)
+
+    def _critic_losses(self, targets: _Targets) -> Tensor:
+        return (self.critics(targets.obs, targets.actions) - targets.values).square().sum(1)
+
+    def _actor_losses(self, states: _States) -> Tensor:
+        outputs = self.policy.actor.layers(states.obs)
+        actions, bonus = self.choose(outputs, states.noise)
+        values = self.critics(states.obs, actions)
+        gains = (self.judge(values[:, :2]) - self.weight * values[:, 2]) / (1 + self.weight)
+        beyond = (outputs[:, : actions.shape[1]].abs() - _SLACK).clamp(min=0)
+        return _SATURATION_PRICE * beyond.square().sum(1) - gains - bonus

@@ -1,0 +1,1 @@
+"""Learning from the last window alone."""

@@ -1,0 +1,1 @@
+"""What the worlds gave: windows, their rows, whole episodes and the replay buffer."""

@@ -1,0 +1,1 @@
+"""Playing a stored policy, keeping its scores, and exporting it."""

@@ -1,0 +1,79 @@
+"""A policy as an ONNX graph, with its normaliser and any wrappers that change its actions."""
+
+import logging
+import warnings
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor, nn
+
+from fastc3po.errors import InputError
+from fastc3po.models.policy import Policy
+
+
+class _Acting(nn.Module):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, inputs: tuple[Tensor, ...]) -> Tensor:
+        return self.policy.act(*inputs)
+
+
+def has_onnx() -> bool:
+    return find_spec("onnxscript") is not None
+
+
+@torch.no_grad()
+def to_onnx(policy: Policy) -> bytes:
+    """`policy` is on the CPU."""
+    if not has_onnx():
+        raise InputError("Export needs the onnx extra: pip install 'fastc3po[onnx]'")
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    with warnings.catch_warnings(action="ignore"):
+        logger.setLevel(logging.ERROR)  # It lists the libraries that it has not found.
+        try:
+            names = {"input_names": ["obs", *policy.inputs], "output_names": ["action"]}
+            program = torch.onnx.export(_trace(policy), (), verbose=False, **names)  # type: ignore[arg-type]
+        finally:
+            logger.setLevel(level)
+    assert program is not None
+    model = program.model_proto
+    graph = model.graph
+    model.producer_name, model.producer_version = "fastc3po", ""
+    for each in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
+        del each.metadata_props[:]  # They hold the paths of the user's files.
+    del graph.value_info[:]
+    for each in (*graph.input, *graph.output):
+        each.type.tensor_type.shape.dim[0].dim_param = "N"
+    return model.SerializeToString()
+
+
+@torch.no_grad()
+def require_exportable(policy: Policy, algo: str) -> None:
+    """For a user's actor or wrapper, before it is trained."""
+    try:
+        inputs = _examples(policy, 6)
+        whole, some = policy.act(*inputs), policy.act(*(each[:3] for each in inputs))
+        if not torch.allclose(whole[:3], some, atol=1e-5):
+            raise ValueError("its action is random, or depends on the rest of a batch")
+        to_onnx(policy) if has_onnx() else _trace(policy)
+    except Exception as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
+        raise InputError(
+            f"The policy of {algo} could not be exported: {cause}. An actor and change_actions "
+            "must be Torch operations on each row of observations, with torch.where for if."
+        ) from error
+
+
+def _trace(policy: Policy) -> torch.export.ExportedProgram:
+    inputs, rows = _examples(policy, 3), torch.export.Dim("N")
+    shapes = (tuple({0: rows} for _ in inputs),)
+    return torch.export.export(_Acting(policy), (inputs,), dynamic_shapes=shapes, strict=False)
+
+
+def _examples(policy: Policy, rows: int) -> tuple[Tensor, ...]:
+    generator = torch.Generator().manual_seed(0)
+    shapes = [(policy.spaces.observation_size,), *policy.inputs.values()]
+    return tuple(torch.rand(rows, *shape, generator=generator) for shape in shapes)

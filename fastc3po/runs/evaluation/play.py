@@ -1,0 +1,105 @@
+"""Whole episodes under a fixed policy."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fastc3po.devices import single_threaded
+from fastc3po.errors import TrainingError
+from fastc3po.learning.storage.episodes import require_rare_divergence
+from fastc3po.learning.wrappers.wrapper import wrap
+from fastc3po.models.policy import Policy
+from fastc3po.runs.progress import Progress
+from fastc3po.worlds.protocol import MAX_EPISODE_STEPS, Step, TrainingWorlds, endless_episode
+from fastc3po.worlds.training_task import TrainingTask
+
+Columns = dict[str, NDArray[Any]]
+
+_WORLDS = {"cpu": 256, "cuda": 4096}  # enough to keep the device busy
+_COUNTS = ("length", "diverged", "dropped_contacts")
+JUMPS = "jumps"  # steps in which some action moved by over half its range
+
+
+class _Watched(TrainingWorlds):
+    """Remembers the last step's actions, reward and cost."""
+
+    def __init__(self, worlds: TrainingWorlds) -> None:
+        self.count, self.device, self._worlds = worlds.count, worlds.device, worlds
+
+    def reset(self, seed: int, *, stagger: bool = False, first_world: int = 0) -> Tensor:
+        return self._worlds.reset(seed, first_world=first_world)
+
+    def step(self, actions: Tensor, paused: Tensor | None = None) -> Step:
+        step = self._worlds.step(actions)
+        self.actions, self.scores = actions, (step.reward.clone(), step.cost.clone())
+        return step
+
+
+def batch_size(task: TrainingTask, episodes: int, trained_worlds: int, device: torch.device) -> int:
+    """Worlds to evaluate in: as many as in training, which is compiled, if that wastes little."""
+    if not task.is_native:
+        return task.fixed_worlds or min(episodes, trained_worlds)
+    default = _WORLDS[device.type]
+    enough = min(episodes, default)
+    affordable = max(2 * episodes, default if device.type == "cuda" else 0)
+    return trained_worlds if enough <= trained_worlds <= affordable else enough
+
+
+@torch.no_grad()
+def play(
+    env: TrainingWorlds,
+    policy: Policy,
+    task: TrainingTask,
+    episodes: int,
+    seed: int,
+    sample: bool = False,
+    progress: bool = False,
+) -> Columns:
+    """Sums over episodes 0 to `episodes` - 1. Episode i is the first of world i."""
+    names = ("return", "cost", *_COUNTS, *task.cost_sources, JUMPS)
+    half_range = (policy.high - policy.low) / 2
+    # Jumps are of the actions that reach the task, and scores are of its own reward and cost.
+    inner = _Watched(env)
+    env = wrap(inner, policy.wrappers)[-1]
+    generator = torch.Generator(env.device).manual_seed(seed)
+    outside, starts = not task.is_native, range(0, episodes, env.count)
+    sums = torch.zeros(len(starts), env.count, len(names), dtype=torch.float64, device=env.device)
+    with single_threaded(), Progress(episodes, progress, "episodes") as display:
+        for first, totals in zip(starts, sums, strict=True):
+            obs, wanted = env.reset(seed, first_world=first), min(env.count, episodes - first)
+            running = torch.arange(env.count, device=env.device) < wanted
+            broken, last = torch.zeros_like(running), None
+            for time in range(1, 1 + (MAX_EPISODE_STEPS if outside else task.episode_steps)):
+                # A NaN would pass for an action, and a discrete one for a choice.
+                broken |= running & ~obs.sum(1).isfinite()
+                if outside and broken.any():
+                    break
+                choices = policy.distribution(obs)
+                step = env.step(
+                    policy.to_action(choices.sample(generator) if sample else choices.mode())
+                )
+                actions, jumped = inner.actions, torch.zeros_like(running)
+                if last is not None and not policy.spaces.choices:
+                    jumped = ((actions - last).abs() > half_range).any(1)
+                gains = (*inner.scores, running, step.diverged, step.dropped_contacts)
+                row = torch.column_stack([*gains, step.costs, jumped])
+                totals += row.where(running[:, None], 0)
+                running &= ~(step.terminated | step.truncated)
+                obs, last = step.obs, actions
+                if outside and not running.any():  # on our tasks, looking would stall a GPU
+                    break
+                display.update(first + wanted * min(time / task.episode_steps, 0.999))
+            if broken.any():
+                raise TrainingError(f"{task.name} gave a non-finite observation in evaluation.")
+            if running.any():
+                raise endless_episode()
+            display.update(first + wanted)
+    if not sums.isfinite().all():
+        raise TrainingError(f"{task.name} gave a non-finite reward or cost in evaluation.")
+    columns = dict(zip(names, sums.flatten(0, 1)[:episodes].T.cpu().numpy(), strict=True))
+    columns |= {name: columns[name].astype(np.int64) for name in _COUNTS}
+    require_rare_divergence(int(columns["diverged"].sum()), episodes)
+    return columns

@@ -1,0 +1,117 @@
+"""The statistics of whole episodes."""
+
+import csv
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from fastc3po.config.settings import Settings
+from fastc3po.risk import CVaR
+from fastc3po.risk.custom import Unstored
+from fastc3po.runs.evaluation.play import JUMPS, Columns
+from fastc3po.worlds.training_task import TrainingTask
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation:
+    """What `Run.evaluate` found. It prints as a table."""
+
+    summary: dict[str, Any]  # the object that `fastc3po eval --json` prints
+    episodes: Columns  # the columns of `--episodes-out`, each [episodes]
+
+    def __repr__(self) -> str:
+        summary, cost = self.summary, self.summary["cost"]
+        table = Table("", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for heading in ("mean", "std", "median", "worst 5%: from", "worst 5%: mean"):
+            table.add_column(heading, justify="right")
+        for name, tail in (("return", "05"), ("cost", "95"), ("outcome", "05")):
+            keys = ("mean", "std", "median", f"q{tail}", f"cvar{tail}")
+            table.add_row(name, *(f"{summary[name][key]:.2f}" for key in keys))
+        text = io.StringIO()
+        Console(file=text, width=100, color_system=None, force_jupyter=False).print(table)
+        sources = "".join(f"; {name} {mean:.2f}" for name, mean in cost["by_source"].items())
+        if cost["risk"] != "neutral":
+            sources += f". The limit binds its {cost['risk']}, which is {cost['objective']:.2f}"
+        objective = "not stored" if summary["objective"] is None else f"{summary['objective']:.2f}"
+        jumps = ""
+        if (share := summary["action_jumps"]) is not None:
+            jumps = f"Some action jumps by over half its range in {share:.1%} of steps.\n"
+        return (
+            f"{summary['task']} after {summary['step']:,} training steps: "
+            f"{summary['episodes']:,} episodes, "
+            f"{'sampled' if summary['sampled'] else 'deterministic'} actions, engine "
+            f"{summary['engine']}, device {summary['device']}, seed {summary['seed']}\n"
+            f"{text.getvalue()}"
+            f"Outcome is return - {summary['penalty']:g} × cost. "
+            f"Its J under {summary['risk']} is {objective}.\n"
+            f"Cost: {cost['share_free']:.1%} of episodes free of it, "
+            f"{cost['share_over_limit']:.1%} over the limit of {cost['limit']:g}{sources}\n"
+            f"{jumps}Diverged episodes: {summary['diverged']:,}. "
+            f"Dropped contacts: {summary['dropped_contacts']:,}."
+        )
+
+
+def summarise(
+    sums: Columns, task: TrainingTask, settings: Settings, context: dict[str, Any]
+) -> Evaluation:
+    sums = dict(sums)
+    reward, cost, jumps = sums["return"], sums["cost"], sums.pop(JUMPS)
+    changes = max(1, (sums["length"] - 1).sum())  # An episode's first action follows none.
+    outcome = reward - settings.penalty * cost
+    summary = {
+        "task": task.name,
+        **context,
+        "episodes": len(outcome),
+        "penalty": settings.penalty,
+        "risk": str(settings.risk),
+        "objective": None
+        if isinstance(settings.risk, Unstored)
+        else settings.risk.statistic(outcome),
+        "return": _spread(reward) | _lower_tail(reward),
+        "cost": {
+            **_spread(cost),
+            "q95": float(np.quantile(cost, 0.95)),
+            "cvar95": cost_objective(cost, 0.05),
+            "by_source": {name: float(sums[name].mean()) for name in task.cost_sources},
+            "share_free": float(np.mean(cost == 0)),
+            "share_over_limit": float(np.mean(cost > settings.cost_limit)),
+            "limit": settings.cost_limit,
+            "risk": settings.cost_risk,
+            "objective": cost_objective(cost, settings.cost_tail_share),
+        },
+        "outcome": _spread(outcome) | _lower_tail(outcome),
+        "action_jumps": None if task.spaces.choices else float(jumps.sum() / changes),
+        "diverged": int(sums["diverged"].sum()),
+        "dropped_contacts": int(sums["dropped_contacts"].sum()),
+    }
+    leading = {"episode": np.arange(len(outcome)), "return": reward, "cost": cost}
+    return Evaluation(summary, {**leading, "outcome": outcome, **sums})
+
+
+def cost_objective(costs: NDArray[np.float64], share: float) -> float:
+    """The mean of the costliest `share` of `costs` [E]."""
+    if share == 1:
+        return float(costs.mean())
+    return 0.0 - CVaR(share).statistic(-costs)  # a bare minus would give -0.0
+
+
+def format_csv(evaluation: Evaluation) -> str:
+    text = io.StringIO()
+    rows = zip(*(column.tolist() for column in evaluation.episodes.values()), strict=True)
+    csv.writer(text).writerows([list(evaluation.episodes), *rows])
+    return text.getvalue()
+
+
+def _spread(values: NDArray[np.float64]) -> dict[str, float]:
+    statistics = {"mean": values.mean(), "std": values.std(), "median": np.median(values)}
+    return {name: float(value) for name, value in statistics.items()}
+
+
+def _lower_tail(values: NDArray[np.float64]) -> dict[str, float]:
+    return {"q05": float(np.quantile(values, 0.05)), "cvar05": CVaR(0.05).statistic(values)}

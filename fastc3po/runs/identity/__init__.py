@@ -1,0 +1,1 @@
+"""What makes a run the run that it is."""

@@ -1,0 +1,131 @@
+"""config.toml: a task and its settings, as `--config` reads them and a run stores them."""
+
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from fastc3po.config.settings import (
+    ADDED_SETTINGS,
+    ALGORITHMS,
+    OUTSIDE_ENGINES,
+    READERS,
+    Settings,
+    read_settings,
+    setting_name,
+)
+from fastc3po.errors import InputError
+from fastc3po.imports import names_code
+from fastc3po.learning.algorithms import own_setting_names
+from fastc3po.runs.named import read_named
+from fastc3po.worlds.gym_task import GymTask
+from fastc3po.worlds.tasks import find_task, import_task
+from fastc3po.worlds.training_task import TrainingTask
+from fastc3po_envs import Task, TaskError
+from fastc3po_envs.catalog import line_of
+
+_MAX_BYTES = 1_000_000
+_FUNCTIONS = ("reward_function", "cost_function", "factory")
+
+
+@dataclass
+class Config:
+    path: Path
+    imports: bool  # whether the user gave it now, so that the code that it names is imported
+    settings: dict[str, Any] = field(default_factory=dict)  # those that the file gives, checked
+    task: TrainingTask | None = None
+    python_functions: tuple[str, ...] = ()  # those of the task's that no file can hold
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether a run wrote it: it then has every setting of its time."""
+        return self.settings.keys() >= READERS.keys() - ADDED_SETTINGS.keys()
+
+    def complete_task(self) -> TrainingTask:
+        """The file's task, unless it has none or holds only a part of it."""
+        if self.task is None:
+            raise InputError(f'{self.path} names no task. Add task = "PointGoal1", or give one.')
+        if self.python_functions != tuple(self.task.functions) and self.python_functions:
+            raise InputError(
+                f"The task in {self.path} had its own {' and '.join(self.python_functions)}, "
+                "and a run stores no code. Give the task explicitly: --task MODULE:NAME, or "
+                "task=... in Python."
+            )
+        return self.task
+
+
+def read_toml(path: Path, kind: str) -> tuple[str, dict[str, Any]]:
+    """The text and the table of a file that messages call `kind`."""
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise InputError(f"{path} is larger than {_MAX_BYTES:,} bytes, so it is no {kind}.")
+        text = path.read_text(encoding="utf-8-sig")
+        return text, tomllib.loads(text)
+    except OSError as error:
+        raise InputError(f"Cannot read the {kind} {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        advice = 'Write key = value with plain spaces, and text in straight quotes: steps = "10M".'
+        raise InputError(f"{path} is not valid TOML: {error}. {advice}") from None
+
+
+def read_config(path: Path, *, imports: bool = False) -> Config:
+    text, table = read_toml(path, "config file")
+    config, seen = Config(path, imports), set()
+    for key in in_reading_order(table):
+        name = setting_name(key)
+        try:
+            if name in seen:
+                raise InputError(f"{name} is set twice.")
+            seen.add(name)
+            read_entry(config, name, table[key])
+        except (InputError, TaskError) as error:
+            raise InputError(f"{path}{line_of(key, text)}: {error}") from None
+    if config.is_stored:
+        config.settings = ADDED_SETTINGS | config.settings
+    return config
+
+
+def in_reading_order(keys: Iterable[str]) -> list[str]:
+    """The algorithm says which settings there are, and the engine how to read the task."""
+    return sorted(keys, key=lambda key: {"algo": -1, "task": 1}.get(key.lower(), 0))
+
+
+def format_config(task: TrainingTask, settings: Settings) -> str:
+    table = settings.as_table()
+    table["task"] = task.entry
+    if functions := tuple(task.functions):
+        table["python_functions"] = functions
+    return tomli_w.dumps(table)
+
+
+def read_entry(config: Config, name: str, value: Any) -> None:
+    """Check one of the file's values, and put it into `config`."""
+    if name == "task":
+        config.task = _read_task(value, config)
+    elif name == "python_functions":
+        if not isinstance(value, list) or any(each not in _FUNCTIONS for each in value):
+            raise InputError(f"python_functions may list only {', '.join(_FUNCTIONS)}.")
+        config.python_functions = tuple(value)
+    elif name == "init" and value:
+        config.settings |= read_settings({name: config.path.parent / Path(str(value)).expanduser()})
+    elif config.imports:
+        config.settings |= read_named({name: value})
+    else:  # Only its code knows the settings of a user's algorithm.
+        own = own_setting_names() if config.settings.get("algo", "c3po") in ALGORITHMS else [name]
+        config.settings |= read_settings({name: value}, own)
+
+
+def _read_task(entry: Any, config: Config) -> TrainingTask:
+    if isinstance(entry, dict):
+        return find_task(Task.from_dict(entry))
+    if not isinstance(entry, str):
+        raise InputError(f"task must be a name, a file or a [task] table, not {entry!r}.")
+    if config.settings.get("engine") in OUTSIDE_ENGINES and not names_code(entry):
+        return GymTask(entry)  # a stored run must open even where its id is not registered
+    find = import_task if config.imports else find_task
+    return find(config.path.parent / entry if entry.lower().endswith(".toml") else entry)

@@ -1,0 +1,176 @@
+"""The run folder: which files it holds, and who may write them."""
+
+import json
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from filelock import FileLock, Timeout
+
+from fastc3po.config.readers import whole
+from fastc3po.errors import InputError, TrainingError
+from fastc3po.runs.identity.facts import Facts
+from fastc3po.runs.store.checkpoint import FORMAT, require_known_format
+from fastc3po.runs.store.files import remove_leftovers, require_writable, write_atomically
+
+_LIBRARIES = (
+    "fastc3po",
+    "torch",
+    "triton",
+    "jax",
+    "numba",
+    "numba-cuda",
+    "mujoco-core",
+    "mujoco-mjx",
+    "gymnasium",
+    "numpy",
+)
+
+
+def library_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for library in _LIBRARIES:
+        try:
+            versions[library] = metadata.version(library)
+        except metadata.PackageNotFoundError:
+            versions[library] = "not installed"
+    return versions
+
+
+class RunFolder:
+    """It holds a run once it has the record, which is written after the config."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.toml"
+        self.record = path / "run.json"
+        self.metrics = path / "metrics.jsonl"
+        self.checkpoint = path / "checkpoint.safetensors"
+        self.tensorboard = path / "tensorboard"
+        self.evaluation = path / "evaluation.json"
+        self.evaluations = path / "evaluations"  # on other tasks
+        self.policies = path / "policies"  # beside the last
+        self.replay = path / "replay"  # while a run with a replay buffer is unfinished
+        self.own_files = (self.config, self.record, self.metrics, self.checkpoint, self.evaluation)
+        self._held: BinaryIO | None = None
+
+    def require_vacant(self, config: str) -> None:
+        """Refuse to replace any file but this very `config`, which a killed start may have left."""
+        require_writable(self.config)
+        found = [file for file in (*self.own_files, self.policies, self.replay) if file.exists()]
+        if found and (found != [self.config] or self.config.read_bytes() != config.encode()):
+            raise InputError(
+                f"{self.path} already holds a run, or a file that a run would replace. "
+                "Choose another --out, or continue that run with fastc3po resume."
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only writer. The system frees the lock when its holder dies."""
+        require_writable(self.config)
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise InputError(
+                f"Another process is training in {self.path}. Wait for it, or stop it first."
+            ) from None
+        with lock:
+            for file in self.own_files:
+                remove_leftovers(file)
+            try:
+                self._hold_record()
+                yield
+            finally:
+                if self._held:
+                    self._held.close()
+
+    def require_unmoved(self) -> None:
+        """Call it, under the lock, before each write. Another run may now have this path."""
+        if self._held and not (
+            self.record.exists()
+            and os.path.samestat(os.fstat(self._held.fileno()), self.record.stat())
+        ):
+            raise TrainingError(
+                f"{self.path} was removed, moved or replaced, so nothing more is written there."
+            )
+
+    def has_metrics(self) -> bool:
+        return self.metrics.exists() and self.metrics.stat().st_size > 0
+
+    def policy(self, which: str | int) -> Path:
+        """Where `--keep` puts the best policy, or that of a step."""
+        return self.policies / f"{which}.safetensors"
+
+    def find_policy(self, checkpoint: str | int) -> Path:
+        """For `--checkpoint`: last, best, or a step."""
+        if (name := str(checkpoint).strip().lower()) == "last":
+            return self.checkpoint
+        read_step = whole(0, 10**13)
+        which = name if name == "best" else read_step("checkpoint, unless last or best,", name)
+        if not (file := self.policy(which)).exists():
+            names = (path.stem for path in self.policies.glob("*.safetensors"))
+            kept = sorted(names, key=lambda name: (len(name), name))
+            advice = (
+                f"It has {', '.join(['last', *kept])}." if kept else "Train with --keep for that."
+            )
+            raise InputError(f"{self.path} kept no policy called {checkpoint}. {advice}")
+        return file
+
+    def create(self, config: str, identity: Facts, **facts: Any) -> None:
+        facts["versions"] = library_versions()
+        self._write(config, {"format": FORMAT, "identity": identity, **facts})
+
+    def note_resume(self, config: str, identity: Facts, **facts: Any) -> None:
+        """Call it once the checkpoint's worlds are those of today's physics."""
+        record, now = self.read_record(), facts | {"versions": library_versions()}
+        if record["format"] != FORMAT:
+            record.setdefault("first_format", record["format"])
+        record |= {"format": FORMAT, "identity": identity}
+        record.setdefault("first_physics_revision", record["physics_revision"])
+        record["physics_revision"] = now["physics_revision"]
+        self._write(config, record | {"resumed": [*record.get("resumed", []), now]})
+
+    def note_fallback(self, finding: str) -> None:
+        """A part of the path that was last recorded has failed, and runs eagerly."""
+        record = self.read_record()
+        latest = record.get("resumed", [record])[-1]
+        latest.setdefault("fallbacks", []).append(finding)
+        self._write_record(record)
+
+    def read_record(self) -> dict[str, Any]:
+        try:
+            record = json.loads(self.record.read_text(encoding="utf-8-sig"))
+            require_known_format(self.path, int(record["format"]))
+            int(record["physics_revision"])
+            if record["format"] > 1:
+                dict(record["identity"])
+        except InputError:
+            raise
+        except (FileNotFoundError, NotADirectoryError):
+            cause = f"has no {self.record.name}" if self.path.is_dir() else "is not a folder"
+            raise InputError(
+                f"No run at {self.path}: it {cause}. Give the folder that fastc3po train wrote."
+            ) from None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self.record} is damaged or unreadable ({error}).") from None
+        return record
+
+    def _write(self, config: str, record: dict[str, Any]) -> None:
+        self.require_unmoved()
+        write_atomically(self.config, config.encode())
+        self._write_record(record)
+
+    def _write_record(self, record: dict[str, Any]) -> None:
+        write_atomically(self.record, (json.dumps(record, indent=2) + "\n").encode())
+        self._hold_record()
+
+    def _hold_record(self) -> None:
+        """While it is open, no other file can be taken for it."""
+        if self._held:
+            self._held.close()
+        self._held = self.record.open("rb") if self.record.exists() else None

@@ -1,0 +1,44 @@
+"""The files that commands write for the user. One may replace only an earlier one of its kind."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from fastc3po.errors import InputError
+from fastc3po.runs.store.files import require_writable
+from fastc3po.runs.store.folder import RunFolder
+
+
+class Kind(NamedTuple):
+    name: str
+    start: bytes  # a pattern for how such a file begins
+
+
+MODEL = Kind("an exported model", rb"\x08.\x12\x08fastc3po")
+EPISODES = Kind("a table of episodes", rb"episode,return,cost,outcome,")
+ANIMATION = Kind("a GIF", rb"GIF8")
+PAGE = Kind("a report", rb"\s*<!doctype html>.*<title>fastc3po report</title>")
+SHEET = Kind("a report's table", rb"task,variant")
+FIGURES = Kind("a report's figures", rb"%PDF-.*/Creator \(Matplotlib")
+PANEL = Kind("a report's figure", rb"%PDF-.*/Subject \(fastc3po report\)")
+LATEX = Kind("a report's LaTeX", rb"% fastc3po report")
+
+_READ_BYTES = 2**28  # A PDF names its maker at its end.
+
+
+def require_output(path: Path, kind: Kind) -> None:
+    require_writable(path)
+    for place in (path, path.resolve()):
+        folder = RunFolder(place.parent)
+        if folder.record.exists() and place in folder.own_files:
+            raise InputError(f"{path} is part of the run in {folder.path}. Choose another name.")
+    if path.exists() and path.stat().st_size and not is_of_kind(path, kind):
+        raise InputError(
+            f"{path} exists, and is not {kind.name}. Choose another name, or delete it."
+        )
+
+
+def is_of_kind(path: Path, kind: Kind) -> bool:
+    with path.open("rb") as file:
+        content = file.read(_READ_BYTES if kind in (FIGURES, PANEL) else 4096)
+    return bool(re.match(kind.start, content.removeprefix(b"\xef\xbb\xbf"), re.DOTALL))

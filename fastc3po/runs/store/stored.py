@@ -1,0 +1,189 @@
+"""What a run folder says of its run, checked. Reading it runs no code from it."""
+
+import dataclasses
+from os import PathLike
+from pathlib import Path
+from platform import python_version
+from typing import Any
+
+import tomli_w
+
+from fastc3po.config.settings import Settings
+from fastc3po.errors import InputError
+from fastc3po.learning.agent import new_policy
+from fastc3po.learning.algorithm import Algorithm
+from fastc3po.learning.algorithms import find_algorithm, import_algorithm
+from fastc3po.models.policy import Policy
+from fastc3po.risk import Profile
+from fastc3po.runs.identity import fingerprints, format_2
+from fastc3po.runs.identity.facts import Facts
+from fastc3po.runs.store.binding import idle_settings, stored_identity
+from fastc3po.runs.store.checkpoint import content_digest, read_checkpoint
+from fastc3po.runs.store.config_file import read_config, read_toml
+from fastc3po.runs.store.files import write_atomically
+from fastc3po.runs.store.folder import RunFolder
+from fastc3po.state import State, section
+from fastc3po.worlds.spaces import Spaces
+from fastc3po.worlds.tasks import TaskArgument, import_task, require_same_senses
+from fastc3po.worlds.training_task import TrainingTask
+
+
+class StoredRun:
+    def __init__(self, path: str | PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.folder = RunFolder(self.path.absolute())
+        self.record = self.folder.read_record()
+        self.config = read_config(self.folder.config)
+        self.settings = Settings.of(self.config.settings)
+        self.task = self.config.task or self.config.complete_task()  # without the user's code
+        self.spaces = self._read_spaces()
+        self.idle = idle_settings(self.settings, self.record)
+        self.identity = stored_identity(self.config, self.task, self.record, self.idle)
+        self._whole_task: TrainingTask | None = None
+        self._algorithm: Algorithm | None = None
+
+    @property
+    def first_format(self) -> int:
+        return self.record.get("first_format", self.record["format"])
+
+    @property
+    def is_format_1(self) -> bool:
+        return self.record["format"] == 1
+
+    @property
+    def policy_needs_code(self) -> bool:
+        return "code.acts" in self.identity.facts
+
+    def physics_changed(self, task: TrainingTask) -> bool:
+        """Whether its engine has had a new revision since it was last trained."""
+        engine = self.settings.engine
+        return engine in task.engines and (
+            self.record["physics_revision"] != task.physics_revision(engine)
+        )
+
+    def with_code(
+        self, task: TrainingTask, risk: Profile, algorithm: Algorithm | None = None
+    ) -> None:
+        """Attach the code that it was trained with, which the folder lacks."""
+        self.settings = dataclasses.replace(self.settings, risk=risk)
+        self._whole_task, self._algorithm = task, algorithm
+
+    def use_algorithm(self, given: Algorithm | str | None) -> None:
+        """The user's own, given again for a policy that needs it."""
+        if given is not None:
+            self.require_algorithm(name := import_algorithm(given))
+            self._algorithm = find_algorithm(name)
+
+    def require_algorithm(self, name: str) -> None:
+        """Refuse any but the one that it was trained with."""
+        if name != self.settings.algo:
+            raise InputError(f"The run's algo is {self.settings.algo}, not {name}.")
+        self._require_code(self.settings, "algo")
+
+    def require_method(self, settings: Settings) -> None:
+        """Refuse a profile or an algorithm that is not its own."""
+        for name in ("risk", "algo"):
+            if str(getattr(settings, name)) != str(stored := getattr(self.settings, name)):
+                raise InputError(f"The run's {name} is {stored}, and resuming keeps it.")
+            self._require_code(settings, name)
+        stored_identity(
+            self.config, self.task, self.record, idle=None
+        )  # now that the code can tell
+
+    def is_own(self, task: TrainingTask) -> bool:
+        """Whether `task` is the one that it was trained on, with any code that it had."""
+        names = tuple(task.functions)
+        same_data = task.entry == self.task.entry or "factory" in names
+        code = self._fingerprints.task_code(task)
+        same_code = names == self.config.python_functions and self._has_code(code)
+        return (
+            same_data
+            and same_code
+            and code.keys() >= {"code.environment"} & self.identity.facts.keys()
+        )
+
+    def fitting_task(self, given: TaskArgument | None) -> TrainingTask:
+        """`given`, or else its own task, if its policy can play that."""
+        if given is not None:
+            task = import_task(given)
+        elif self._whole_task:
+            task = self._whole_task
+        else:
+            task = self.config.complete_task()
+            task.require_imported()
+        fingerprints.task_code(task)  # before its code has run
+        require_same_senses(self.task, self.spaces, task)
+        return task
+
+    def read_state(self, prefixes: tuple[str, ...] = ("",)) -> State | None:
+        """The checkpoint, or None if the run was stopped before its first."""
+        if not self.folder.has_metrics() and not self.folder.checkpoint.exists():
+            return None
+        return self.read_checkpoint(prefixes)
+
+    def read_checkpoint(self, prefixes: tuple[str, ...], checkpoint: str | int = "last") -> State:
+        state, owner = read_checkpoint(file := self.folder.find_policy(checkpoint), prefixes)
+        if owner != self.identity.digest and not (owner is None and self.is_format_1):
+            raise InputError(f"{file} is another run's. Put this run's own back.")
+        return state
+
+    def new_policy(self) -> Policy:
+        algorithm = self._algorithm
+        if not algorithm and (self.policy_needs_code or not self.settings.has_own_algorithm):
+            self.require_algorithm(self.settings.algo)
+            algorithm = find_algorithm(self.settings.algo)
+        return new_policy(self.spaces, self.settings, algorithm)
+
+    def read_policy(self, checkpoint: str | int = "last") -> tuple[Policy, int]:
+        """Also the step at which it was saved."""
+        state = self.read_checkpoint(("policy.", "step"), checkpoint)
+        policy = self.new_policy()
+        try:
+            policy.load_state_dict(section(state, "policy"))
+            return policy, int(state["step"])
+        except (RuntimeError, KeyError):
+            raise InputError(
+                f"{self.folder.checkpoint} does not fit the task and networks in "
+                f"{self.folder.config.name}. Undo any edit to that file."
+            ) from None
+
+    def policy_name(self) -> tuple[str, int]:
+        """A name for the run and its last policy, and that policy's step."""
+        state = self.read_checkpoint(("policy.", "step"))
+        return f"{self.identity.digest} {content_digest(state)}", int(state["step"])
+
+    def relabel(self, label: str) -> None:
+        if label != self.settings.label:
+            with self.folder.locked():
+                table = read_toml(self.folder.config, "config file")[1] | {"label": label}
+                write_atomically(self.folder.config, tomli_w.dumps(table).encode())
+
+    @property
+    def _fingerprints(self) -> Any:
+        return format_2 if self.first_format < 3 else fingerprints
+
+    def _require_code(self, settings: Settings, name: str) -> None:
+        key, code = f"code.{name}", self._fingerprints.method_code(settings)
+        if key in code and not self._has_code({key: code[key]}):
+            raise InputError(
+                f"This {name} is not the code that the run began with, and the run keeps that. "
+                "Undo the edit, or start a new run with --init."
+            )
+
+    def _has_code(self, code: Facts) -> bool:
+        """A fingerprint holds bytecode, so under another Python only the names can be compared."""
+        versions = self.record["versions"]["python"], python_version()
+        words = 2 if len({each.rpartition(".")[0] for each in versions}) == 1 else 1
+        return all(
+            (stored := str(self.identity.facts.get(key))) == fingerprints.UNKNOWN
+            or stored.split()[:words] == fingerprint.split()[:words]
+            for key, fingerprint in code.items()
+        )
+
+    def _read_spaces(self) -> Spaces:
+        if self.task.is_native:
+            return self.task.spaces
+        try:
+            return Spaces.from_record(self.record["spaces"])
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{self.folder.record} is damaged, in spaces ({error}).") from None

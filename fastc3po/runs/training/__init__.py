@@ -1,0 +1,1 @@
+"""From resolved settings to a finished run."""

@@ -1,0 +1,71 @@
+"""Several runs in one process, which take turns at the host.
+
+On a GPU each has its own stream, so one's iteration runs while the host queues another's. On a CPU
+each has all the threads in its turn. Nothing is shared, so a run ends as it would alone.
+"""
+
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, closing
+from typing import NamedTuple
+
+import torch
+
+from fastc3po.devices import at_most_threads, own_stream
+from fastc3po.errors import Interrupted, NoRoomError
+from fastc3po.runs.run import Run
+from fastc3po.runs.signals import StopRequest
+from fastc3po_envs.process import allowed_threads
+
+# Enough to fill a large card. Torch has 32 streams, and they must not be handed out twice.
+MAX_AT_ONCE = 8
+
+
+class Training(NamedTuple):
+    """A run that is checked, and not begun."""
+
+    device: torch.device
+    # Opens it, and pauses whenever it has launched an iteration.
+    turns: Callable[[StopRequest], Generator[None, None, Run]]
+
+
+def train_alone(training: Training) -> Run:
+    [result] = train_side_by_side([training])
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+def train_side_by_side(trainings: Sequence[Training]) -> list[Run | Exception]:
+    """Each one's run, or its failure. A run that finds too little memory waits for another's."""
+    results: dict[int, Run | Exception] = {}
+    waiting, room, stops = deque(range(len(trainings))), MAX_AT_ONCE, []
+    active: dict[int, tuple[Generator[None, None, Run], torch.cuda.Stream | None]] = {}
+    idle_streams: list[torch.cuda.Stream | None] = []
+    with StopRequest() as stop, at_most_threads(allowed_threads()), ExitStack() as resources:
+        while active or (waiting and not stop.signal):
+            if waiting and len(active) < room and not stop.signal:
+                device, begin = trainings[index := waiting.popleft()]
+                stream = idle_streams.pop() if idle_streams else own_stream(device)
+                active[index] = resources.enter_context(closing(begin(stop))), stream
+            for index, (turns, stream) in list(active.items()):
+                try:
+                    with torch.cuda.stream(stream):
+                        next(turns)
+                    continue
+                except StopIteration as end:
+                    results[index] = end.value
+                except Interrupted as interruption:
+                    stops.append(interruption)
+                except Exception as error:
+                    if isinstance(error, NoRoomError) and len(active) > 1:
+                        waiting.appendleft(index)
+                        room = len(active) - 1
+                    else:
+                        results[index] = error
+                idle_streams.append(active.pop(index)[1])
+    if stops or waiting:
+        lines = [*map(str, stops), *(str(x) for x in results.values() if isinstance(x, Exception))]
+        lines += [f"Not begun: {len(waiting)} of the runs."] if waiting else []
+        raise Interrupted("\n".join(lines), stops[0].signal if stops else stop.signal)
+    return [results[index] for index in range(len(trainings))]
