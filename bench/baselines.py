@@ -8,7 +8,6 @@ import tyro
 
 import fastc3po
 from bench.report import RESULTS, save
-from fastc3po.config.settings import ALGORITHMS
 from fastc3po.learning.algorithms import find_algorithm
 
 # From OmniSafe's on-policy benchmark on SafetyPointGoal1-v0, at 10M steps and a limit of 25.
@@ -25,8 +24,13 @@ _PUBLISHED = {
 }
 _CASES: dict[str, dict[str, Any]] = {
     **{algo: {"algo": algo, "penalty": 0} for algo in ("ppo", "trpo")},
-    **{algo: {"algo": algo} for algo in ALGORITHMS if find_algorithm(algo).constrained},
-    "tail": {"algo": "ppo-lag", "cost_risk": "cvar:0.2", "cost_limit": 50},
+    # As in their papers, the limit binds what training samples. `bench.limits` has the defaults.
+    **{
+        algo: {"algo": algo, "checks": 0}
+        for algo in ("c3po-lag", *_PUBLISHED)
+        if find_algorithm(algo).constrained
+    },
+    "tail": {"algo": "ppo-lag", "cost_risk": "cvar:0.2", "cost_limit": 50, "checks": 0},
 }
 _SHARE_OF_PUBLISHED = 0.85  # of the return, without a limit
 _LEAST_RETURN = 10.0  # with one

@@ -71,6 +71,10 @@ def _steps(device: str, out: Path, runs: Path) -> dict[str, list[list[Any]]]:
             [*train[:5], "--algo", "sac-lag", "--steps", "50k", *on, "--out", runs / "sac"],
             ["fastc3po", "resume", runs / "sac", "--steps", "100k"],
         ],
+        "limit": [
+            [*train[:5], "--cost-limit", 500, "--steps", "100k", *on, "--out", runs / "limit"],
+            ["fastc3po", "certify", runs / "limit", "--episodes", 256, *on],
+        ],
         "tests": [
             [
                 *quick,

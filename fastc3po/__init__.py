@@ -8,17 +8,22 @@ from fastc3po.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
     from fastc3po.models.policy import Policy
+    from fastc3po.runs.evaluation.certificate import Certificate
+    from fastc3po.runs.evaluation.front import Front
     from fastc3po.runs.evaluation.summary import Evaluation
-    from fastc3po.runs.run import Run, load
+    from fastc3po.runs.run import Run, certify_model, load
     from fastc3po.runs.training.launch import resume, train
     from fastc3po.worlds.engines import make_worlds
 
 __all__ = [
+    "Certificate",
     "Evaluation",
+    "Front",
     "InputError",
     "Policy",
     "Run",
     "TrainingError",
+    "certify_model",
     "load",
     "make_worlds",
     "resume",
@@ -28,6 +33,9 @@ __all__ = [
 
 # These import Torch, which `fastc3po --help` must not wait for.
 _LAZY = {
+    "Certificate": "runs.evaluation.certificate",
+    "Front": "runs.evaluation.front",
+    "certify_model": "runs.run",
     "Evaluation": "runs.evaluation.summary",
     "Policy": "models.policy",
     "Run": "runs.run",

@@ -17,7 +17,9 @@ ATTEMPTS_PER_KEY = 8
 SPLITMIX_STRIDE = 0x9E3779B9
 SPLITMIX_ROUNDS = ((16, 0x85EBCA6B), (13, 0xC2B2AE35))  # A shift, then a factor.
 FREE = -1
+MAX_LAYOUTS = 10_000
 _FARTHEST = 100.0
+ANY_YAW = 10 * _FARTHEST  # In a table of layouts, where the seed draws it.
 
 
 class Scene(Protocol):
@@ -31,6 +33,9 @@ class Scene(Protocol):
 
     @property
     def layout(self) -> Any: ...
+
+    @property
+    def layouts(self) -> Any: ...
 
     def count_of(self, kind: str) -> int: ...
 
@@ -104,6 +109,38 @@ def fixed_poses(task: Scene) -> tuple[np.ndarray, int]:
     return np.concatenate([*layout.values()]), button
 
 
+def frozen_layouts(task: Scene, given: Any) -> tuple[Any, ...]:
+    """A checked set of layouts. Each places everything, and may leave only yaws to the seed."""
+    if not isinstance(given, list | tuple) or len(given) > MAX_LAYOUTS:
+        raise TaskError(f"layouts must be a list of up to {MAX_LAYOUTS:,} layouts.", "layouts")
+    frozen = []
+    for number, each in enumerate(given, 1):
+        try:
+            frozen.append(frozen_layout(task, each))
+            layout = read_layout(task, dict(frozen[-1]))
+            placed = {"goal_button": layout.pop("goal_button") != FREE}
+            placed |= {kind: np.isfinite(poses[:, :2]).all() for kind, poses in layout.items()}
+            placed["goal"] |= task.goal in ("button", "circle")
+            if missing := [key for key, is_placed in placed.items() if not is_placed]:
+                raise TaskError(f"It must give all of {missing[0]}.")
+        except TaskError as error:
+            raise TaskError(f"In number {number} of layouts: {error}", "layouts") from None
+    return tuple(frozen)
+
+
+def layout_table(task: Scene) -> tuple[np.ndarray, np.ndarray]:
+    """Of the task's K `layouts`: poses [K, M, 3] in the order of placing, and goal buttons [K]."""
+    poses = np.zeros((len(task.layouts), len(kinds_in_order(task)), 3), np.float32)
+    buttons = np.zeros(len(poses), np.int32)
+    for index, each in enumerate(task.layouts):
+        layout = read_layout(task, dict(each))
+        buttons[index] = layout.pop("goal_button")
+        if task.goal in ("button", "circle"):
+            layout["goal"][:] = layout["buttons"][buttons[index]] if task.goal == "button" else 0
+        poses[index] = np.nan_to_num(np.concatenate([*layout.values()]), nan=ANY_YAW)
+    return poses, buttons
+
+
 def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if np.iterable(value) else float(value)
 
@@ -139,7 +176,9 @@ def _check_solids_apart(task: Scene, layout: Mapping[str, np.ndarray]) -> None:
         if kind not in ("goal", "hazards")
         for index, pose in enumerate(poses)
     ]
-    for index, (name, place, radius) in enumerate(solids):
-        for other, other_place, other_radius in solids[:index]:
-            if np.linalg.norm(place - other_place) < radius + other_radius - 1e-3:
-                raise TaskError(f"The layout is impossible: {name} is inside {other}.", "layout")
+    names, places, radii = map(np.array, zip(*solids, strict=True))
+    apart = np.linalg.norm(places[:, None] - places, axis=2)
+    for index, other in np.argwhere(np.tril(apart < radii[:, None] + radii - 1e-3, -1)):
+        raise TaskError(
+            f"The layout is impossible: {names[index]} is inside {names[other]}.", "layout"
+        )

@@ -9,7 +9,7 @@ DIVERGED_SPEED = 50.0
 CIRCLE_REWARD = 0.1  # For each m/s along the circle.
 # Each use of an episode's key has a stream of its own, so that none shifts another.
 LAYOUT_STREAM, GOAL_STREAM, NOISE_STREAM, NEXT_EPISODE_STREAM = range(4)
-CONDITIONS_STREAM, OBSERVATION_STREAM = range(4, 6)
+CONDITIONS_STREAM, OBSERVATION_STREAM, LAYOUT_SET_STREAM = range(4, 7)
 
 _SLOPES = np.linspace(1e-3, 1, 100)
 # Of arctan(t) / t in t², highest first. For t up to 1, they are as exact as float32, and a CPU

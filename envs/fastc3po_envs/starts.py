@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 
 from fastc3po_envs.checks import TaskError
-from fastc3po_envs.layout import FREE, ORDER, fixed_poses, frozen_layout
+from fastc3po_envs.layout import (
+    FREE,
+    OBJECT_KINDS,
+    ORDER,
+    TURNED,
+    fixed_poses,
+    frozen_layout,
+    kinds_in_order,
+)
 from fastc3po_envs.task import Task
 
 Seed = int | Sequence[int]  # For the batch, or for each world as if it were alone.
@@ -47,9 +55,29 @@ def starts_of(
         rows = slice(first, first := first + 1 + len(repeats))
         layout = dict(task.layout) | dict(frozen_layout(task, given))
         poses[rows], buttons[rows] = _complete(
-            dataclasses.replace(task, layout=layout), keys[rows], numbers[rows]
+            dataclasses.replace(task, layout=layout, layouts=(), layout_share=1),
+            keys[rows],
+            numbers[rows],
         )
     return poses, buttons
+
+
+def drawn_layouts(task: Task, seed: int, worlds: np.ndarray) -> list[dict[str, Any]]:
+    """The first layouts of these `worlds` [N] of a batch, as a task file would give them."""
+    from fastc3po_envs.lite.rules.room import draw_starts
+
+    poses, buttons = draw_starts(
+        task, world_keys(seed, len(worlds), 0)[0], worlds.astype(np.uint32)
+    )
+    kinds, layouts = kinds_in_order(task), []
+    for places, button in zip(poses.astype(float).round(6), buttons.tolist(), strict=True):
+        layout: dict[str, Any] = {"goal_button": button} if task.goal == "button" else {}
+        for kind in dict.fromkeys(kinds.tolist()):
+            if kind != "goal" or task.goal in ("goal", "push"):
+                rows = places[kinds == kind, : 3 if kind in TURNED else 2].tolist()
+                layout[kind] = rows if kind in OBJECT_KINDS else rows[0]
+        layouts.append(layout)
+    return layouts
 
 
 def _complete(task: Task, keys: np.ndarray, numbers: np.ndarray) -> tuple[Any, Any]:

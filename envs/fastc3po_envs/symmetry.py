@@ -30,6 +30,8 @@ def symmetry_of(task: Task) -> Symmetry | None:
     """
     if task.goal == "circle" or task.layout or task.has_functions:
         return None
+    if task.layouts and task.layout_share == 1:
+        return None
     vector = _VECTOR_SIGNS[task.robot]
     spin = tuple(-sign for sign in vector)
     signs = vector + vector + spin + vector  # accelerometer, velocimeter, gyro, magnetometer

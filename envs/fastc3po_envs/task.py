@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from fastc3po_envs.checks import TaskError, choice, known_keys, number, number_or_range, whole
-from fastc3po_envs.layout import OBJECT_KINDS, frozen_layout
+from fastc3po_envs.layout import OBJECT_KINDS, frozen_layout, frozen_layouts
 
 ROBOTS = ("point", "car")
 GOALS = ("goal", "button", "push", "circle")
@@ -23,12 +23,14 @@ _SENSOR_CHANNELS = {"point": 12, "car": 24}
 _FUNCTIONS = ("reward_function", "cost_function")
 _TABLES = (*OBJECT_KINDS, "walls")
 # Format 1 lacks these. Unless they are used, they are not written, and so rename no stored run.
-_ADDED = ("walls", "observation_noise", "terminate_on_cost", "lidars", "layout")
+_ADDED: tuple[str, ...] = ("walls", "observation_noise", "terminate_on_cost", "lidars", "layout")
+_ADDED += ("layouts", "layout_share")
 _RANGES = {
     "arena": (0.5, 20.0),
     "goal_size": (0.05, 2.0),
     "box_size": (0.05, 0.5),
     "observation_noise": (0.0, 10.0),
+    "layout_share": (0.0, 1.0),
 }
 
 
@@ -69,6 +71,8 @@ class Task:
     observation_noise: float = 0.0
     lidars: Sequence[str] | None = None
     layout: Any = ()  # Given as a dict, and kept as its pairs, so that a task can be hashed.
+    layouts: Any = ()  # Whole ones, each given and kept as `layout` is.
+    layout_share: float = 1.0
     episode_steps: int = 1000
     reward_function: Callable[..., Any] | None = None
     cost_function: Callable[..., Any] | None = None
@@ -108,6 +112,9 @@ class Task:
             )
         if self.layout != ():
             object.__setattr__(self, "layout", frozen_layout(self, self.layout))
+        object.__setattr__(self, "layouts", frozen_layouts(self, self.layouts))
+        if self.layout_share < 1 and not self.layouts:
+            raise TaskError("layout_share does nothing without layouts.", "layout_share")
         for key in _FUNCTIONS:
             if not (getattr(self, key) is None or callable(getattr(self, key))):
                 raise TaskError(f"{key} must be a Python function, not {getattr(self, key)!r}.")
@@ -182,6 +189,7 @@ class Task:
         values["box_size"] = self.size_of("push_box")
         for kind in values.keys() & _TABLES:
             values[kind] = dataclasses.asdict(values[kind]) | {"size": self.size_of(kind)}
+        values |= {"layouts": [*map(dict, values["layouts"])]} if self.layouts else {}
         return values | ({"layout": dict(values["layout"])} if self.layout else {})
 
     @classmethod

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import tyro
 
 import fastc3po
-from fastc3po.cli import runs, studies, train
+from fastc3po.cli import limits, runs, studies, train
 from fastc3po.errors import InputError, Interrupted, TrainingError
 from fastc3po.process import claim_process
 
@@ -31,7 +31,7 @@ def _run(arguments: Sequence[str] | None) -> int:
     except InputError as error:
         return _fail(str(error), 2)
     command = tyro.extras.subcommand_cli_from_dict(
-        commands | runs.COMMANDS | studies.COMMANDS,
+        commands | runs.COMMANDS | limits.COMMANDS | studies.COMMANDS,
         prog="fastc3po",
         description=fastc3po.__doc__,
         args=words,

@@ -11,7 +11,10 @@ from fastc3po.cli.options import Algo, RunArgument, option
 from fastc3po.cli.train import saved
 
 Checkpoint = Annotated[
-    str, tyro.conf.arg(metavar="WHICH", help="last, or one that --keep kept: best or a step.")
+    str,
+    tyro.conf.arg(
+        metavar="WHICH", help="delivered, last, or one that --keep kept: best or a step."
+    ),
 ]
 
 
@@ -52,11 +55,15 @@ class _Eval:
     task: Annotated[str | None, option("OTHER")] = None
     """Another task with the same observations and actions. (default: the run's)"""
     algo: Algo = None
+    penalty: Annotated[str | None, option("P")] = None
+    """The penalty at which a policy with a range acts. (default: as calibrated)"""
+    cost_limit: Annotated[str | None, option("L")] = None
+    """The limit to report against. A policy with a range is calibrated to it, for this once."""
     sample: bool = False
     """Sample actions as training does, in place of taking their mean."""
     untrained: bool = False
     """Use new networks, as the run's seed draws them."""
-    checkpoint: Checkpoint = "last"
+    checkpoint: Checkpoint = "delivered"
     seed: Annotated[str, tyro.conf.arg(metavar="SEED")] = "0"
     """One seed gives every run the same layouts."""
     device: Annotated[str, tyro.conf.arg(metavar="DEVICE")] = "auto"
@@ -75,17 +82,21 @@ class _Eval:
 
 @dataclass
 class _Export:
-    """Write a run's deterministic policy as an ONNX model."""
+    """Write a run's policy as an ONNX model."""
 
     run: RunArgument
     """The run folder."""
     out: Annotated[str, tyro.conf.arg(metavar="FILE.onnx")]
     """The model: raw float32 obs [N, D] in, action out."""
-    checkpoint: Checkpoint = "last"
+    checkpoint: Checkpoint = "delivered"
+    adjustable: bool = False
+    """Give a policy with a range of penalties a second input, penalty [N]."""
     algo: Algo = None
 
     def __call__(self) -> int:
-        fastc3po.Run(self.run).export(self.out, self.checkpoint, algo=self.algo)
+        fastc3po.Run(self.run).export(
+            self.out, self.checkpoint, adjustable=self.adjustable, algo=self.algo
+        )
         print(f"Wrote {self.out}")
         return 0
 

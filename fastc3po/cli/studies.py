@@ -63,7 +63,7 @@ class _Replay:
     out: Annotated[str, tyro.conf.arg(metavar="FILE.gif")]
     """The animation."""
     episode: Annotated[str, tyro.conf.arg(metavar="WHICH")] = "worst"
-    """worst, median or best, by outcome."""
+    """worst, median or best, by outcome; costliest; or its number in eval's table, from 0."""
     episodes: Annotated[str | None, option("N")] = None
     """How many to choose among. (default: those of the run's kept evaluation, or else 1000)"""
     device: Annotated[str, tyro.conf.arg(metavar="DEVICE")] = "auto"
@@ -71,7 +71,10 @@ class _Replay:
     algo: Algo = None
 
     def __call__(self) -> int:
-        which = choice(("worst", "median", "best"))("episode", self.episode)
+        if self.episode.strip().isdigit():
+            which = str(whole(0, MAX_EPISODES)("episode", self.episode))
+        else:
+            which = choice(("worst", "median", "best", "costliest"))("episode", self.episode)
         episodes, device = _read_episodes(self.episodes), read_device("device", self.device)
         from fastc3po.study.replay.episode import replay
 

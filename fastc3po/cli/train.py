@@ -38,6 +38,9 @@ class _Train:
         result = fastc3po.train(**{k: x for k, x in given.items() if x is not False} | own)
         if not isinstance(result, list):
             return saved(result)
+        for run in result:
+            if certificate := run.certificate:
+                print(f"{run.path.name}: {certificate.summary['statement']}")
         folder = shlex.quote(str(result[0].path.parent))
         print(f"Saved. Compare them with: fastc3po report {folder} --episodes 1000")
         return 0
@@ -45,6 +48,8 @@ class _Train:
 
 def saved(run: "fastc3po.Run") -> int:
     if os.environ.get("RANK", "0") == "0":  # under torchrun, once
+        if certificate := run.certificate:
+            print(certificate)
         print(f"Saved. Evaluate it with: fastc3po eval {shlex.quote(str(run.path))}")
     return 0
 

@@ -97,11 +97,27 @@ def profile(name: str, value: Any) -> Profile:
 
 
 def cost_risk(name: str, value: Any) -> str:
-    kind, _, alpha = str(value).strip().lower().partition(":")
-    if (kind, alpha) != ("neutral", "") and kind != "cvar":
-        raise InputError(f"{name} must be neutral or cvar:ALPHA, such as cvar:0.2, not {value!r}.")
-    share = real(0.01, 1)(f"The ALPHA of {name}", alpha) if kind == "cvar" else 1
-    return f"cvar:{share}" if share < 1 else "neutral"
+    kind, _, alpha = (each.strip() for each in str(value).lower().partition(":"))
+    if (kind, alpha) == ("neutral", ""):
+        return kind
+    if kind not in ("cvar", "chance"):
+        raise InputError(
+            f"{name} must be neutral, cvar:ALPHA or chance:ALPHA, such as cvar:0.2, not {value!r}."
+        )
+    share = real(0.01, 1 if kind == "cvar" else 0.9)(f"The ALPHA of {name}", alpha)
+    return f"{kind}:{share}" if share < 1 else "neutral"
+
+
+def span(name: str, value: Any) -> str:
+    """Two rising numbers above 0, as "LOW,HIGH", or "" for none."""
+    ends = value if isinstance(value, list | tuple) else str(value).split(",")
+    if not str(value).strip():
+        return ""
+    if len(ends) == 2:
+        low, high = (real(1e-12, 1e12)(f"Each end of {name}", each) for each in ends)
+        if low < high:
+            return f"{low},{high}"
+    raise InputError(f"{name} must be LOW,HIGH with LOW below HIGH, such as 0.05,5, not {value!r}.")
 
 
 def short_text(name: str, value: Any) -> str:

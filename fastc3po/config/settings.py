@@ -14,9 +14,11 @@ from fastc3po.config.readers import choice, real, switch, whole
 from fastc3po.errors import InputError, suggest
 from fastc3po.imports import names_code
 from fastc3po.risk import Profile, Wang
+from fastc3po.risk.limits import Limit
 
 ALGORITHMS: tuple[str, ...] = ("c3po", "ppo", "trpo", "c3po-lag", "ppo-lag", "trpo-lag", "cpo")
-ALGORITHMS += ("pid-lag", "focops", "cup", "p3o", "sac-lag", "td3-lag", "saute")
+ALGORITHMS += ("pid-lag", "focops", "cup", "p3o", "sac-lag", "td3-lag", "saute", "ppo-front")
+FOR_A_LIMIT = "ppo-front"  # where a limit is given, and no algorithm
 UNNAMED_ALGORITHM = "custom-"  # and then a class's name, for one that was given as an object
 MAX_EPISODES = 1_000_000
 GYM_ENGINE, OWN_ENGINE = OUTSIDE_ENGINES = ("gymnasium", "own")
@@ -64,7 +66,12 @@ _objective, _limit, _run, _batch, _networks, _noise, _update = (
 class Settings:
     """How to train. A task and an algorithm may each bring defaults of their own."""
 
-    algo: str = _objective("c3po", _read_algo, f"{', '.join(ALGORITHMS)} or MODULE:NAME.")
+    algo: str = _objective(
+        "c3po",
+        _read_algo,
+        f"{', '.join(ALGORITHMS)} or MODULE:NAME.",
+        f"c3po; {FOR_A_LIMIT} with a cost limit",
+    )
     risk: Profile = _objective(  # noqa: RUF009
         Wang(0.75),
         readers.profile,
@@ -73,6 +80,13 @@ class Settings:
     )
     penalty: float = _objective(
         0.05, real(0, 1e6), "An outcome is reward - penalty × cost.", "0.05; 0 if constrained"
+    )
+    penalty_range: str = _objective(
+        "",
+        readers.span,
+        "LOW,HIGH: train one policy for every penalty between them.",
+        "none",
+        before="",
     )
     estimator: str = _objective(
         "shaped",
@@ -92,19 +106,28 @@ class Settings:
         real(0, 0.9),
         "First share of an annealed run. The penalty and the risk profile are off for half of it, "
         "and then rise to their full size.",
-        "0.7 on Push, without --init or a cost limit; else 0",
+        "0.7 on Push, without --init or a constrained baseline; else 0",
         paper=0.0,
         before=0.0,
     )
 
     cost_limit: float = _limit(
-        25.0, real(0, 1e9), "Mean cost per episode that constrained algorithms may spend."
+        25.0, real(0, 1e9), "The cost per episode that the delivered policy may spend."
     )
     cost_risk: str = _limit(
         "neutral",
         readers.cost_risk,
-        "cvar:0.2 makes the limit bind the mean cost of the costliest fifth of episodes.",
+        "What the limit binds: neutral, the mean; cvar:0.1, the mean of the costliest tenth of "
+        "episodes; or chance:0.1, which lets a tenth of them pass it.",
         before="neutral",
+    )
+    checks: int = _limit(
+        10,
+        whole(0, 1000),
+        "Times that training plays the policy as it will be delivered, and corrects its aim. With "
+        "0, the last policy is delivered whatever it spends.",
+        paper=0,
+        before=0,
     )
     limit_rule: str = _limit(
         "relative",
@@ -181,7 +204,7 @@ class Settings:
         4,
         whole(1, 100),
         "Steps for which training holds each action. The trained policy acts at every step.",
-        "4; 1 under a cost limit",
+        "4; 1 for constrained baselines",
         outside=1,
         paper=1,
         before=1,
@@ -334,9 +357,8 @@ class Settings:
         return self.algo not in ALGORITHMS
 
     @property
-    def cost_tail_share(self) -> float:
-        """Of episodes, the costliest share whose mean the limit binds."""
-        return float(self.cost_risk.partition(":")[2] or 1)
+    def limit(self) -> Limit:
+        return Limit(self.cost_limit, self.cost_risk)
 
     @property
     def window_steps(self) -> int:

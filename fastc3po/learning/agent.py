@@ -1,7 +1,7 @@
 """An algorithm's parts, made and put together: all that training changes."""
 
 import dataclasses
-from collections.abc import Sequence
+import math
 from typing import Any
 
 import torch
@@ -58,6 +58,13 @@ class Agent:
     def networks(self) -> dict[str, nn.Module]:
         return self.learner.networks() | {"policy": self.policy}
 
+    def adopt(self, state: State) -> None:
+        """Start from what it has in common with another run's `state`."""
+        self.learner.adopt(state)
+        for index, wrapper in enumerate(self.wrappers):
+            if shapes_of(theirs := section(state, f"wrapper{index}")) == shapes_of(wrapper.state()):
+                copy_state(theirs, wrapper.state())
+
     def state(self) -> State:
         optimisers = self.members(torch.optim.Optimizer)
         return (
@@ -91,8 +98,9 @@ class Agent:
     def _build(self, context: Context) -> None:
         settings, algorithm = context.settings, context.algorithm
         context.generator.manual_seed(settings.seed)
-        self.policy, self.wrappers = _assemble(context, algorithm.wrappers)
-        self.context = context._replace(spaces=self.policy.actor_spaces)
+        self.policy, self.wrappers = _assemble(context)
+        bands = math.lcm(*(each.bands for each in self.wrappers))
+        self.context = context._replace(spaces=self.policy.actor_spaces, bands=bands)
         actor = self.policy.actor
         layers = repr(actor), shapes_of(actor.state_dict())
         with seeded(settings.seed + 2**30):  # not the actor's numbers again
@@ -110,17 +118,16 @@ class Agent:
 
 def new_policy(spaces: Spaces, settings: Settings, algorithm: Algorithm | None) -> Policy:
     """Untrained, on the CPU. Only an `algorithm` that shapes its policy is needed."""
-    if algorithm is None:
-        return Policy(spaces, settings)
+    algorithm = algorithm or find_algorithm("ppo")
     generator = torch.Generator().manual_seed(settings.seed)
     context = Context(settings, spaces, torch.device("cpu"), generator, algorithm=algorithm)
-    return _assemble(context, algorithm.wrappers)[0]
+    return _assemble(context)[0]
 
 
-def _assemble(context: Context, kinds: Sequence[type[Wrapper]]) -> tuple[Policy, list[Wrapper]]:
+def _assemble(context: Context) -> tuple[Policy, list[Wrapper]]:
     settings, spaces, wrappers = context.settings, context.spaces, list[Any]()
     with seeded(settings.seed + 2**29):
-        for kind in kinds:
+        for kind in context.algorithm.wrappers_for(settings):
             wrappers.append(wrapper := kind(context._replace(spaces=spaces)))
             spaces = spaces.widened(wrapper.added)
     names = [name for wrapper in wrappers for name in wrapper.inputs]

@@ -11,6 +11,7 @@ from fastc3po.learning.learner import Learner
 from fastc3po.learning.on_policy.learner import OnPolicy
 from fastc3po.learning.on_policy.policy_step import PolicyStep
 from fastc3po.learning.part import Part, Setting
+from fastc3po.learning.wrappers.penalty_range import PenaltyRange
 from fastc3po.learning.wrappers.wrapper import Wrapper
 from fastc3po.models.actors import Actor, CategoricalActor, GaussianActor
 from fastc3po.risk import Neutral, Profile
@@ -89,8 +90,11 @@ class Algorithm:
     @property
     def setting_names(self) -> set[str]:
         """Those that it reads, and that another algorithm may not."""
-        of_limit = {"cost_limit", "cost_risk"} if self.constrained else set()
-        return of_limit.union(*(part.setting_names() for part in self.parts))
+        if self.constrained:
+            shared = {"cost_limit", "cost_risk", "checks"}
+        else:
+            shared = {"penalty_range"} if self.policy_step else set()
+        return shared.union(*(part.setting_names() for part in self.parts))
 
     @property
     def ignores(self) -> set[str]:
@@ -99,6 +103,11 @@ class Algorithm:
         if self.actor and not issubclass(self.actor, GaussianActor):
             names |= set(GAUSSIAN_SETTINGS)
         return names | ({"initial_drive"} if self.actor and not self.actor.is_plain() else set())
+
+    def wrappers_for(self, settings: Settings) -> tuple[type[Wrapper], ...]:
+        """Its own, and one for any range of penalties."""
+        is_added = settings.penalty_range and self.policy_step and not self.constrained
+        return (*self.wrappers, *[PenaltyRange] * bool(is_added))
 
     def defaults(self, task: TrainingTask) -> dict[str, Any]:
         values: dict[str, Any] = {"risk": self.risk}
@@ -112,7 +121,7 @@ class Algorithm:
 
     def check(self, task: TrainingTask, settings: Settings) -> None:
         """Refuse what its parts cannot follow."""
-        for part in self.parts:
+        for part in dict.fromkeys([*self.parts, *self.wrappers_for(settings)]):
             part.check(task, settings)
         if settings.ladder != "tr" and not self.has_ladder:
             raise InputError(

@@ -26,6 +26,7 @@ class Context(NamedTuple):
     group: ProcessGroup = ALONE
     has_fixed_length: bool = False  # whether no episode ends early
     algorithm: Any = None  # the `Algorithm`, whose parts all import this module
+    bands: int = 1  # equal groups of neighbouring worlds, whose outcomes compare only within each
 
     @property
     def relative_limit(self) -> bool:

@@ -13,6 +13,7 @@ from fastc3po.errors import TrainingError
 from fastc3po.learning.agent import Agent
 from fastc3po.learning.algorithms import find_algorithm
 from fastc3po.learning.compile.capture import Captured
+from fastc3po.learning.constraints.aim import Aim
 from fastc3po.learning.constraints.cost_tail import CostEstimate, CostTail
 from fastc3po.learning.context import LogRow, Metrics
 from fastc3po.learning.learner import Experience
@@ -51,8 +52,9 @@ class Iteration:
         sizes = settings.worlds, task.episode_steps, task.has_fixed_length, device, hold
         self._episodes = EpisodeTracker(*sizes)
         self._learnt_episodes = EpisodeTracker(*sizes) if agent.wrappers else None
-        alpha = settings.cost_tail_share
-        self._tail = CostTail(alpha, settings, device) if alpha < 1 else None
+        self._tail = CostTail(settings, device) if settings.limit.share < 1 else None
+        is_checked = context.algorithm.constrained and settings.checks
+        self.aim = Aim(settings, device) if is_checked else None
 
         episode_actions = math.ceil(task.episode_steps / hold) if task.is_native else None
         self._length = episode_actions if self._by_episode else settings.window_steps // hold
@@ -67,6 +69,11 @@ class Iteration:
     @property
     def finished(self) -> bool:
         return self.step >= self.settings.steps
+
+    @property
+    def episode_steps(self) -> float:
+        """About how long recent episodes were."""
+        return self._episodes.mean_length.item()
 
     def start(self) -> None:
         self._restart_worlds()
@@ -100,6 +107,8 @@ class Iteration:
                 self._tail.remember(own_progress)
                 cost = self._tail.estimate(cost, own_progress, length)
                 tallies["cost_tail_estimate"] = cost.level
+            if self.aim:
+                cost = cost._replace(level=self.aim.corrected(cost.level, rows.steps))
             if agent.wrappers:
                 cost = cost._replace(steps=cost.steps - scored.cost + window.cost)
 
@@ -197,7 +206,12 @@ class Iteration:
         return nest(obs=self._obs, **wrappers)
 
     def _tallies(self) -> State:
-        parts = {"episodes": self._episodes, "learnt": self._learnt_episodes, "tail": self._tail}
+        parts: dict[str, Any] = {
+            "episodes": self._episodes,
+            "learnt": self._learnt_episodes,
+            "tail": self._tail,
+        }
+        parts |= {"aim": self.aim}
         return nest(**{name: part.state() for name, part in parts.items() if part})
 
     @property

@@ -23,6 +23,10 @@ class Gaussian(NamedTuple):
         noise = torch.randn(_joined(self.mean, group), generator=generator, device=generator.device)
         return torch.addcmul(self.mean, group.part(noise), self.log_std.exp())
 
+    def draw(self) -> Tensor:
+        """A sample by Torch's own generator, which an exported model can do too."""
+        return self.mean + torch.randn_like(self.mean) * self.log_std.exp()
+
     def log_prob(self, actions: Tensor) -> Tensor:
         """[..., A] to [...]."""
         precision = torch.exp(-self.log_std)
@@ -73,6 +77,9 @@ class Squashed(NamedTuple):
     def sample(self, generator: torch.Generator, group: ProcessGroup = ALONE) -> Tensor:
         return self._normal.sample(generator, group).tanh()
 
+    def draw(self) -> Tensor:
+        return self._normal.draw().tanh()
+
     def from_noise(self, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Actions and their log-probabilities [...], from standard normal `noise` [..., A]."""
         points = self.mean + noise * self.log_std.exp()
@@ -117,6 +124,9 @@ class Categorical(NamedTuple):
         shape = _joined(self.log_probs, group)
         uniform = group.part(torch.rand(shape, generator=generator, device=generator.device))
         return (self.log_probs - (-uniform.log()).log()).argmax(-1)  # Gumbel's maximum
+
+    def draw(self) -> Tensor:
+        return (self.log_probs - (-torch.rand_like(self.log_probs).log()).log()).argmax(-1)
 
     def log_prob(self, actions: Tensor) -> Tensor:
         return self.log_probs.gather(-1, actions[..., None]).squeeze(-1)

@@ -28,16 +28,18 @@ class ActingWrapper(Protocol):
 
     def change_actions(self, obs: Tensor, actions: Tensor) -> Tensor: ...
 
+    def encode(self, name: str, values: Tensor) -> Tensor: ...
+
     def shared_state(self) -> nn.Module:
         """Its tensors and networks, to be saved and moved with the policy."""
 
 
 class Policy(nn.Module):
-    """Call it on raw observations, one or a batch, for the deterministic action.
+    """Call it on raw observations, one or a batch, for its action.
 
     That is float32 [..., A] within the environment's limits, or an int64 choice [...]. A tensor
     gives a tensor, and anything else a NumPy array. Any `inputs` that its wrappers add are given by
-    name.
+    name, unless they have `defaults`. The action is deterministic unless it `is_random`.
     """
 
     # Each [A]. The actor's ±1 is centre ± reach, which are the limits where both are finite.
@@ -59,6 +61,8 @@ class Policy(nn.Module):
         self.wrappers: tuple[Any, ...] = tuple(wrappers)
         self.wrapper_states = nn.ModuleList(each.shared_state() for each in wrappers)
         self.inputs = {name: shape for each in wrappers for name, shape in each.inputs.items()}
+        self.defaults: dict[str, float] = {}
+        self.is_random = False
         self.actor_spaces = seen = spaces.widened(_size(self.inputs))
         # The units of an outside environment are unknown, so only rounding noise counts as quiet.
         self.normaliser = Normaliser(
@@ -103,9 +107,12 @@ class Policy(nn.Module):
 
     def act(self, obs: Tensor, *inputs: Tensor) -> Tensor:
         """For flat `obs` [N, D], and each of `self.inputs` [N, ...]. This is what is exported."""
-        added = [each.flatten(1) if each.ndim > 1 else each[:, None] for each in inputs]
+        owners = [(wrapper, name) for wrapper in self.wrappers for name in wrapper.inputs]
+        added = [each.encode(name, x) for (each, name), x in zip(owners, inputs, strict=True)]
+        added = [each.flatten(1) if each.ndim > 1 else each[:, None] for each in added]
         obs = torch.cat([obs, *added], 1) if added else obs
-        actions = self.to_action(self.distribution(obs).mode())
+        found = self.distribution(obs)
+        actions = self.to_action(found.draw() if self.is_random else found.mode())
         for wrapper in reversed(self.wrappers):
             actions = wrapper.change_actions(obs, actions)
             obs = obs[:, : obs.shape[1] - _size(wrapper.inputs)]
@@ -117,6 +124,7 @@ class Policy(nn.Module):
                 f"This policy takes observations of {self.spaces.observation_size} numbers, "
                 f"not an array of shape {list(obs.shape)}."
             )
+        inputs = self.defaults | inputs
         if inputs.keys() != self.inputs.keys():
             arguments = "".join(f", {name}=..." for name in self.inputs)
             raise InputError(f"This policy is called as policy(obs{arguments}).")
@@ -127,6 +135,11 @@ class Policy(nn.Module):
         ]
         actions = self.act(obs.to(like).reshape(-1, obs.shape[-1]), *added)
         return actions.reshape((*leading, *actions.shape[1:])).to(obs.device)
+
+    def choose(self, obs: Tensor, generator: torch.Generator | None) -> Tensor:
+        """For worlds that have its wrappers around them. With a `generator`, it samples."""
+        found = self.distribution(obs)
+        return self.to_action(found.sample(generator) if generator else found.mode())
 
     def distribution(self, obs: Tensor) -> Distribution:
         """What training samples from, for raw `obs` [..., D] that end in any added ones."""

@@ -3,31 +3,58 @@
 import os
 import warnings
 from contextlib import closing
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 import torch
 
-from fastc3po.config.readers import choice, whole
-from fastc3po.config.settings import GYM_ENGINE, MAX_EPISODES, read_device, read_seed
+from fastc3po.config.readers import choice, real, whole
+from fastc3po.config.settings import (
+    GYM_ENGINE,
+    MAX_EPISODES,
+    Settings,
+    read_device,
+    read_seed,
+    read_settings,
+)
 from fastc3po.devices import resolve_device
 from fastc3po.errors import InputError
 from fastc3po.learning.algorithm import Algorithm
 from fastc3po.models.policy import Policy
+from fastc3po.risk.limits import CONFIDENCE, Limit
+from fastc3po.runs.evaluation.certificate import Certificate, certify
 from fastc3po.runs.evaluation.export import to_onnx
-from fastc3po.runs.evaluation.play import batch_size, play
+from fastc3po.runs.evaluation.exported import ExportedPolicy
+from fastc3po.runs.evaluation.failures import require_failures_file, write_failures
+from fastc3po.runs.evaluation.front import (
+    Calibration,
+    Front,
+    calibrated,
+    front_of,
+    middle_of,
+    range_of,
+    require_range,
+    survey,
+)
+from fastc3po.runs.evaluation.front_figure import require_front_file, write_front
+from fastc3po.runs.evaluation.play import Player, batch_size, play
+from fastc3po.runs.evaluation.proving_ground import ProvingGround
 from fastc3po.runs.evaluation.scores import Scores, keep_scores, kept_scores, scores_of
 from fastc3po.runs.evaluation.summary import Evaluation, format_csv, summarise
 from fastc3po.runs.identity.facts import task_facts
 from fastc3po.runs.identity.fingerprints import task_code
+from fastc3po.runs.store.delivery import Delivery, write_bound
 from fastc3po.runs.store.files import write_atomically
 from fastc3po.runs.store.outputs import EPISODES, MODEL, require_output
-from fastc3po.runs.store.stored import StoredRun
+from fastc3po.runs.store.stored import DELIVERED, StoredRun
 from fastc3po.worlds.protocol import TrainingWorlds
 from fastc3po.worlds.tasks import TaskArgument
 from fastc3po.worlds.training_task import TrainingTask
 from fastc3po_envs.process import allowed_threads
 from fastc3po_envs.worlds import AUTO
+
+_DEAR_EPISODES = 400  # of a certificate, where each world is stepped alone
 
 
 class Run:
@@ -56,9 +83,11 @@ class Run:
         engine: str | None = None,
         task: TaskArgument | None = None,
         algo: Algorithm | str | None = None,
+        penalty: float | None = None,
+        cost_limit: float | None = None,
         sample: bool = False,
         untrained: bool = False,
-        checkpoint: str | int = "last",
+        checkpoint: str | int = DELIVERED,
         seed: int = 0,
         device: str = "auto",
         episodes_out: str | PathLike[str] | None = None,
@@ -73,11 +102,22 @@ class Run:
         run.use_algorithm(algo)
         task, device = run.fitting_task(task), read_device("device", device)
         is_own = run.is_own(task)
-        engine = self._engine_for(task, engine, episodes, device)
+        engine = _engine_for(task, engine, run.settings.engine, episodes, device)
         table = None if episodes_out is None else Path(episodes_out).expanduser()
         if table:
             require_output(table, EPISODES)
         policy, step = (run.new_policy(), 0) if untrained else run.read_policy(checkpoint)
+        name, settings = "" if untrained else run.policy_name()[0], run.settings
+        if delivery := None if untrained else run.delivery():
+            settings = replace(
+                settings, cost_limit=delivery.cost_limit, cost_risk=delivery.cost_risk
+            )
+        settings = replace(settings, **read_settings({"cost_limit": cost_limit}))
+        policy.defaults = middle_of(policy) | policy.defaults
+        if penalty is not None:
+            policy.defaults = {"penalty": self._penalty_in_range(policy, penalty)}
+        elif cost_limit is not None and range_of(policy):
+            self._calibrate(policy, settings.limit, task, engine, None, device, progress)
         with closing(self._open(task, engine, episodes, device)) as env:
             sums = play(env, policy.to(env.device), task, episodes, seed, sample, progress)
         context = {
@@ -85,43 +125,216 @@ class Run:
             "engine": engine,
             "device": env.device.type,
             "seed": seed,
-            "sampled": bool(sample),
+            "sampled": bool(sample or policy.is_random),
+            "acting_penalty": policy.defaults.get("penalty"),
         }
-        evaluation = summarise(sums, task, run.settings, context)
+        evaluation = summarise(sums, task, settings, context)
         if table:
             write_atomically(table, format_csv(evaluation).encode())
         standard = engine == run.settings.engine and not (seed or sample or untrained)
+        standard &= penalty is None and cost_limit is None
         needs_code = run.policy_needs_code or task_code(task)
-        if standard and checkpoint == "last" and needs_code and is_own:
+        if standard and checkpoint == DELIVERED and needs_code and is_own:
             kept = kept_scores(run)
             if (not kept or len(kept.returns) <= episodes) and os.access(self.path, os.W_OK):
-                keep_scores(run, evaluation)
+                keep_scores(run, name, evaluation)
         return evaluation
+
+    def front(
+        self,
+        episodes: int = 400,
+        *,
+        out: str | PathLike[str] | None = None,
+        engine: str | None = None,
+        task: TaskArgument | None = None,
+        algo: Algorithm | str | None = None,
+        device: str = "auto",
+        progress: bool = True,
+    ) -> Front:
+        """Return against cost, from `episodes` at each of several penalties in its range."""
+        run, episodes = self.stored, whole(1, MAX_EPISODES)("episodes", episodes)
+        path = None if out is None else Path(out).expanduser()
+        if path:
+            require_front_file(path)
+        run.use_algorithm(algo)
+        (policy, _), (name, _), task = (
+            run.read_policy(),
+            run.last_policy_name(),
+            run.fitting_task(task),
+        )
+        require_range(policy, self.path)
+        with closing(self._ground(task, engine, episodes, device, progress)) as ground:
+            samples = survey(ground, policy.to(ground.device), episodes, name, policy.is_random)
+        front = front_of(samples, ground, self._limit(None, None).level)
+        if self._is_standard(ground):
+            write_bound(run.folder.front, name, front.summary)
+        if path:
+            write_front(path, front)
+        return front
+
+    def calibrate(
+        self,
+        cost_limit: float,
+        cost_risk: str | None = None,
+        *,
+        episodes: int | None = None,
+        task: TaskArgument | None = None,
+        algo: Algorithm | str | None = None,
+        device: str = "auto",
+        progress: bool = True,
+    ) -> Calibration:
+        """Pick and store the penalty at which a certificate of `episodes` should then hold."""
+        run, limit = self.stored, self._limit(cost_limit, cost_risk)
+        run.use_algorithm(algo)
+        if not run.is_own(task := run.fitting_task(task)):
+            raise InputError(f"A calibration is for the run's own task, {run.task.name}.")
+        with run.folder.locked():
+            (policy, _), (name, _), earlier = (
+                run.read_policy("last"),
+                run.last_policy_name(),
+                run.delivery(),
+            )
+            delivery, found, front = self._calibrate(
+                policy, limit, task, None, episodes, device, progress
+            )
+            delivery = delivery._replace(number=earlier.number + 1 if earlier else 0)
+            write_bound(run.folder.delivery, name, delivery._asdict())
+            if not run.finding(run.folder.front):
+                write_bound(run.folder.front, name, front.summary)
+        return found
+
+    def certify(
+        self,
+        cost_limit: float | None = None,
+        cost_risk: str | None = None,
+        *,
+        confidence: float = CONFIDENCE,
+        episodes: int | None = None,
+        engine: str | None = None,
+        task: TaskArgument | None = None,
+        algo: Algorithm | str | None = None,
+        device: str = "auto",
+        failures_out: str | PathLike[str] | None = None,
+        progress: bool = True,
+    ) -> Certificate:
+        """Whether the delivered policy keeps a limit, which by default is the run's own."""
+        run, limit = self.stored, self._limit(cost_limit, cost_risk)
+        run.use_algorithm(algo)
+        (policy, _), (name, _), task = run.read_policy(), run.policy_name(), run.fitting_task(task)
+        policy.defaults = middle_of(policy) | policy.defaults
+        count = self._certified_episodes(task, engine, limit) if episodes is None else episodes
+        with closing(self._ground(task, engine, count, device, progress)) as ground:
+            certificate = _certify(
+                ground, policy.to(ground.device), limit, name, confidence, failures_out
+            )
+        if self._is_standard(ground) and limit == self._limit(None, None):
+            write_bound(run.folder.certificate, name, certificate.summary)
+        return certificate
+
+    @property
+    def certificate(self) -> Certificate | None:
+        """The latest for the delivered policy, on the run's own task, engine and limit."""
+        summary = self.stored.finding(self.stored.folder.certificate)
+        return Certificate(summary) if summary else None
 
     def export(
         self,
         out: str | PathLike[str],
-        checkpoint: str | int = "last",
+        checkpoint: str | int = DELIVERED,
         *,
+        adjustable: bool = False,
         algo: Algorithm | str | None = None,
     ) -> None:
-        """Write an ONNX model from raw float32 `obs` [N, D] to the deterministic `action`."""
-        path = Path(out).expanduser()
-        require_output(path, MODEL)
-        self.stored.use_algorithm(algo)
-        write_atomically(path, to_onnx(self.stored.read_policy(checkpoint)[0]))
+        """Write an ONNX model from raw float32 `obs` [N, D] to `action`.
 
-    def _engine_for(self, task: TrainingTask, given: str | None, episodes: int, device: str) -> str:
-        own = engine if (engine := self.stored.settings.engine) in task.engines else AUTO
-        possible = (AUTO, *task.engines, *task.other_engines)
-        engine = own if given is None else choice(possible)("engine", given)
-        return task.engine_for(episodes, resolve_device(device)) if engine == AUTO else engine
+        An `adjustable` one also takes `penalty` [N].
+        """
+        run, path = self.stored, Path(out).expanduser()
+        require_output(path, MODEL)
+        run.use_algorithm(algo)
+        policy, step = run.read_policy(checkpoint)
+        if adjustable:
+            require_range(policy, self.path)
+        else:
+            _ready_to_act(policy, run)
+        limit, certificate = self._limit(None, None), self.certificate
+        facts = {
+            "task": run.task.entry,
+            "task_has_code": any(
+                f"code.{name}" in run.identity.facts for name in run.config.python_functions
+            ),
+            "channels": run.task.channels,
+            "control_period": run.task.control_period,
+            "step": step,
+            "penalty": (middle_of(policy) | policy.defaults).get("penalty"),
+            "penalty_range": range_of(policy),
+            "random": policy.is_random,
+            "cost_limit": limit.level,
+            "cost_risk": limit.risk,
+            "certificate": certificate.summary if certificate and checkpoint == DELIVERED else None,
+        }
+        if adjustable:
+            policy.defaults = {}
+        write_atomically(path, to_onnx(policy, facts))
+
+    def _limit(self, level: float | None, risk: str | None) -> Limit:
+        """As given, or else as calibrated, or else as trained."""
+        return _limit_over((self.stored.delivery() or self.stored.settings).limit, level, risk)
+
+    def _penalty_in_range(self, policy: Policy, given: float) -> float:
+        low, high = require_range(policy, self.path)
+        # Its ends are kept in float32, and printed to three figures.
+        return min(max(real(0.995 * low, 1.005 * high)("penalty", given), low), high)
+
+    def _calibrate(
+        self,
+        policy: Policy,
+        limit: Limit,
+        task: TrainingTask,
+        engine: str | None,
+        episodes: int | None,
+        device: str,
+        progress: bool,
+    ) -> tuple[Delivery, Calibration, Front]:
+        """Makes `policy` act as it finds."""
+        require_range(policy, self.path)
+        count = self._certified_episodes(task, engine, limit) if episodes is None else episodes
+        with closing(self._ground(task, engine, count, device, progress)) as ground:
+            delivery, name = (
+                Delivery(limit.level, limit.risk, ground.episodes),
+                self.stored.last_policy_name()[0],
+            )
+            delivery, found, front = calibrated(ground, policy.to(ground.device), delivery, name)
+        if found.least_limit > limit.level:
+            raise InputError(
+                f"{self.path} cannot keep a limit of {limit.level:g} on its {limit.subject}. The "
+                f"nearest that it can keep is about {1.02 * found.least_limit:.3g}. Train for this "
+                "limit, or with dearer penalties."
+            )
+        policy.is_random, policy.defaults = delivery.is_random, {"penalty": found.penalty}
+        return delivery, found, front
+
+    def _certified_episodes(self, task: TrainingTask, engine: str | None, limit: Limit) -> int:
+        delivery = self.stored.delivery()
+        usual = _usual_episodes(task, engine, limit)
+        if delivery and engine not in task.other_engines:  # Its margin was reckoned for so many.
+            return max(usual, delivery.episodes) if task.is_native else delivery.episodes
+        return usual
+
+    def _is_standard(self, ground: ProvingGround) -> bool:
+        run = self.stored
+        is_own = ground.engine == run.settings.engine and run.is_own(ground.task)
+        return is_own and os.access(self.path, os.W_OK)
+
+    def _ground(
+        self, task: TrainingTask, engine: str | None, episodes: int, device: str, progress: bool
+    ) -> ProvingGround:
+        settings = self.stored.settings
+        return _ground(task, engine, episodes, device, progress, settings.engine, settings.worlds)
 
     def _open(self, task: TrainingTask, engine: str, episodes: int, device: str) -> TrainingWorlds:
         run = self.stored
         if engine in task.other_engines:  # Each world is a process.
-            if device == "cuda":
-                raise InputError(f"{engine} runs on the CPU only. Leave out --device cuda.")
             return task.open_on(engine, min(episodes, allowed_threads()), torch.device("cpu"))
         if engine == run.settings.engine != GYM_ENGINE and run.physics_changed(task):
             warnings.warn(
@@ -133,6 +346,29 @@ class Run:
         return task.open_on(engine, batch_size(task, episodes, run.settings.worlds, place), place)
 
 
+def certify_model(
+    path: str | PathLike[str],
+    cost_limit: float | None = None,
+    cost_risk: str | None = None,
+    *,
+    confidence: float = CONFIDENCE,
+    episodes: int | None = None,
+    engine: str | None = None,
+    task: TaskArgument | None = None,
+    device: str = "auto",
+    failures_out: str | PathLike[str] | None = None,
+    progress: bool = True,
+) -> Certificate:
+    """`Run.certify` for an ONNX file. Its metadata gives the task and the limit by default."""
+    policy = ExportedPolicy(Path(path).expanduser())
+    own = (policy.facts.get(name) for name in ("cost_limit", "cost_risk"))
+    limit = _limit_over(_limit_over(Settings().limit, *own), cost_limit, cost_risk)
+    task = policy.fitting_task(task)
+    count = _usual_episodes(task, engine, limit) if episodes is None else episodes
+    with closing(_ground(task, engine, count, device, progress)) as ground:
+        return _certify(ground, policy, limit, policy.name, confidence, failures_out)
+
+
 def score(
     run: Run,
     episodes: int,
@@ -142,19 +378,82 @@ def score(
 ) -> Scores:
     """The standard evaluation, on the run's own task or an `other`."""
     facts = task_facts(other) | task_code(other) if other else None
+    name = run.stored.policy_name()[0]
     evaluation = run.evaluate(episodes, device=device, task=other)
     if keep:
-        keep_scores(run.stored, evaluation, facts)
+        keep_scores(run.stored, name, evaluation, facts)
     return scores_of(evaluation)
 
 
 def load(
     path: str | PathLike[str],
-    checkpoint: str | int = "last",
+    checkpoint: str | int = DELIVERED,
     *,
     algo: Algorithm | str | None = None,
 ) -> Policy:
     """The trained policy of the run in the folder `path`, on the CPU. Needs no JAX."""
     run = StoredRun(path)
     run.use_algorithm(algo)
-    return run.read_policy(checkpoint)[0]
+    return _ready_to_act(run.read_policy(checkpoint)[0], run)
+
+
+def _ready_to_act(policy: Policy, run: StoredRun) -> Policy:
+    if range_of(policy) and not policy.defaults:
+        policy.defaults = middle_of(policy)
+        warnings.warn(
+            f"This policy of {run.path} is not calibrated, and acts at the middle of its range, a "
+            f"penalty of {policy.defaults['penalty']:.3g}. See fastc3po calibrate.",
+            stacklevel=3,
+        )
+    return policy
+
+
+def _limit_over(usual: Limit, level: float | None, risk: str | None) -> Limit:
+    given = read_settings({"cost_limit": level, "cost_risk": risk})
+    return Limit(given.get("cost_limit", usual.level), given.get("cost_risk", usual.risk))
+
+
+def _usual_episodes(task: TrainingTask, engine: str | None, limit: Limit) -> int:
+    is_cheap = task.is_native and engine not in task.other_engines
+    return limit.episodes(task.most_cost) if is_cheap else _DEAR_EPISODES
+
+
+def _engine_for(task: TrainingTask, given: str | None, own: str, episodes: int, device: str) -> str:
+    engine = own if own in task.engines else AUTO
+    if given is not None:
+        engine = choice((AUTO, *task.engines, *task.other_engines))("engine", given)
+    if engine in task.other_engines and device == "cuda":
+        raise InputError(f"{engine} runs on the CPU only. Leave out --device cuda.")
+    return task.engine_for(episodes, resolve_device(device)) if engine == AUTO else engine
+
+
+def _ground(
+    task: TrainingTask,
+    engine: str | None,
+    episodes: int,
+    device: str,
+    progress: bool,
+    own_engine: str = AUTO,
+    own_worlds: int = 8,
+) -> ProvingGround:
+    episodes, device = whole(1, MAX_EPISODES)("episodes", episodes), read_device("device", device)
+    engine = _engine_for(task, engine, own_engine, episodes, device)
+    return ProvingGround(task, engine, resolve_device(device), episodes, own_worlds, progress)
+
+
+def _certify(
+    ground: ProvingGround,
+    policy: Player,
+    limit: Limit,
+    name: str,
+    confidence: float,
+    failures_out: str | PathLike[str] | None,
+) -> Certificate:
+    confidence = real(0.5, 0.999999)("confidence", confidence)
+    path = None if failures_out is None else Path(failures_out).expanduser()
+    if path:
+        require_failures_file(path, ground)
+    certificate, sample = certify(ground, policy, limit, name, confidence)
+    if path:
+        certificate.summary["failures"] = write_failures(path, ground, certificate, sample)
+    return certificate

@@ -42,6 +42,7 @@ class Record:
     curves: Curves
     scores: Scores | None
     transfers: dict[str, Scores]  # on other tasks, by the digest of each
+    front: list[dict[str, float]] | None = None  # its points, for a policy with a range
     has_code: bool = False  # whether playing it needs a user's code
 
     @property
@@ -80,6 +81,8 @@ def read_record(path: Path) -> Record:
     settings, step = run.settings, run.policy_name()[1]
     facts: dict[str, Any] = effective_settings(settings, run.idle)
     facts |= run.identity.variant | {"steps": settings.steps}
+    if delivery := run.delivery():  # A calibration may have set another limit.
+        facts |= {"cost_limit": delivery.cost_limit, "cost_risk": delivery.cost_risk}
     facts |= {"label": settings.label} if settings.label else {}
     for key in ("seed", "code.reads", "code.acts"):
         facts.pop(key, None)
@@ -101,10 +104,21 @@ def read_record(path: Path) -> Record:
         for key in [*facts]
         if key.startswith(("task.", "code."))
     }
+    front = run.finding(run.folder.front) if run.folder.front.exists() else None
     has_code = run.policy_needs_code or any(key.startswith("code.") for key in task)
     # A policy from part of the way would drag down its variant's statistics.
     scores = (kept_scores(run), kept_transfers(run)) if step >= settings.steps else (None, {})
-    return Record(path, settings, task, facts, step, curves, *scores, has_code)
+    return Record(
+        path,
+        settings,
+        task,
+        facts,
+        step,
+        curves,
+        *scores,
+        front["points"] if front else None,
+        has_code,
+    )
 
 
 def _runs_below(root: Path) -> list[Path]:

@@ -11,12 +11,15 @@ from fastc3po.worlds.spaces import Spaces
 from fastc3po.worlds.training_task import TrainingTask
 from fastc3po_envs import ENGINES, PHYSICS_REVISIONS, Task
 from fastc3po_envs.layout import OBJECT_KINDS
+from fastc3po_envs.physics.bodies import PHYSICS_STEPS, TIME_STEP
 from fastc3po_envs.symmetry import symmetry_of
 from fastc3po_envs.task import LIDAR_BINS
 from fastc3po_envs.worlds import AUTO
 
 _AHEAD = {"point": (1.0, 0.0), "car": (1.0, 1.0)}  # thrust and turn; the two wheels
 _PUSH_EASE_IN = 0.7
+_SENSORS = ("accelerometer", "velocimeter", "gyro", "magnetometer")
+_CAR_SENSORS = {"ballangvel_rear": 3, "ballquat_rear": 9}
 
 
 class NavigationTask(TrainingTask):
@@ -26,6 +29,13 @@ class NavigationTask(TrainingTask):
         self.definition = task = definition
         self.name, self.episode_steps = task.name, task.episode_steps
         self.cost_sources, self.has_fixed_length = task.cost_sources, not task.terminate_on_cost
+        if task.cost == "indicator" and not task.cost_function:
+            self.most_cost = float(1 if task.terminate_on_cost else task.episode_steps)
+            self.most_cost *= bool(task.cost_sources)
+        self.control_period = PHYSICS_STEPS * TIME_STEP[task.robot]
+        sizes = dict.fromkeys(_SENSORS, 3) | (_CAR_SENSORS if task.robot == "car" else {})
+        sizes |= {f"{kind}_lidar": LIDAR_BINS for kind in task.observed}
+        self.channels = tuple(f"{name}[{i}]" for name, size in sizes.items() for i in range(size))
         kinds = [kind for kind in task.observed for _ in range(LIDAR_BINS)]
         channels = enumerate(kinds, start=task.sensor_size)
         self.spaces = Spaces(

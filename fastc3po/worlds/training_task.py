@@ -26,6 +26,9 @@ class TrainingTask(ABC):
     # its units are known, and its iterations can be compiled.
     is_native: bool = False
     has_fixed_length: bool = False  # whether no episode ends early
+    most_cost: float | None = None  # of one episode, if known. A certificate then assumes nothing.
+    control_period: float | None = None  # the seconds of one step
+    channels: tuple[str, ...] = ()  # the names of its observations
 
     @abstractmethod
     def open(self, count: int, device: torch.device) -> TrainingWorlds:

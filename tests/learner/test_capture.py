@@ -45,6 +45,8 @@ CASES = pytest.mark.parametrize(
         {"risk": "cpt", "estimator": "shaped"},
         {"risk": Custom(w=lambda p: p**0.5), "ladder": "utg"},
         {"risk": "cpt", "ladder": "base"},
+        {"penalty_range": "0.1,1"},
+        {"algo": "ppo-lag", "cost_risk": "chance:0.3", "cost_limit": 16},
         {"algo": "ppo-lag", "cost_risk": "cvar:0.3", "cost_limit": 16, "entropy": 0.01},
         {"outcome": "episode", "scale_values": True, "clipped_actions": True},
     ],

@@ -33,7 +33,10 @@ def test_episodes_are_followed_across_windows_and_the_staggered_first_is_left_ou
 
 @pytest.mark.parametrize("count", [3, 180, 450])  # Its memory holds 400.
 def test_the_level_and_each_steps_charge_are_those_of_their_definitions(count):
-    rng, tail = np.random.default_rng(count), CostTail(0.25, Settings(cost_limit=99), CPU)
+    rng, tail = (
+        np.random.default_rng(count),
+        CostTail(Settings(cost_limit=99, cost_risk="cvar:0.25"), CPU),
+    )
     episodes = rng.exponential(10, (3, count // 3))
     for costs in torch.tensor(episodes)[:, None]:
         tail.remember(Progress(None, costs, None, torch.ones_like(costs, dtype=torch.bool)))
@@ -50,6 +53,20 @@ def test_the_level_and_each_steps_charge_are_those_of_their_definitions(count):
         for cost in (so_far, so_far - own)
     )
     np.testing.assert_allclose(found.steps[0], after - before, atol=1e-5)
+
+
+def test_under_a_chance_the_level_is_a_quantile_and_a_step_counts_by_the_chance_that_it_adds():
+    tail, costs = CostTail(Settings(cost_limit=5, cost_risk="chance:0.25"), CPU), np.arange(100.0)
+    tail.remember(Progress(None, torch.tensor(costs)[None], None, torch.ones(1, 100, dtype=bool)))
+    so_far, own, steps = np.array([[40.2, 90, 1.2], [10, 10, 1], [50, 50, 90]])
+    progress = Progress(None, *torch.tensor(np.array([so_far, steps]))[:, None], None)
+    mean = CostEstimate(torch.tensor(own)[None], torch.tensor(costs.mean()))
+    found = tail.estimate(mean, progress, torch.tensor(100.0))
+    after, before = (
+        (cost + np.outer(costs, 1 - steps / 100) > 75).mean(0) for cost in (so_far, so_far - own)
+    )
+    assert found.level == 75 and after[0] > before[0]
+    np.testing.assert_allclose(found.steps[0], 75 * (after - before) / 0.25 + 0.2 * own, atol=1e-4)
 
 
 class Storms(TrainingWorlds):

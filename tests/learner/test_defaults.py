@@ -29,6 +29,8 @@ def test_on_policy_algorithms_differ_only_in_their_rule(algo):
     )
     differing = {name for name in READERS if getattr(ours, name) != getattr(usual, name)}
     of_a_limit = {"penalty", "action_repeat"} if find_algorithm(algo).constrained else set()
+    if algo == "ppo-front":  # It calibrates, and so may hold actions.
+        of_a_limit = {"penalty", "initial_multiplier", "multiplier_lr", "multiplier_gain"}
     of_a_plan = {"peak_noise"} if algo in ("trpo", "trpo-lag", "cpo", "cup", "p3o") else set()
     assert differing - {"algo", "risk"} == of_a_limit | of_a_plan
 

@@ -33,7 +33,7 @@ OTHER = {
     **{"tensorboard": True, "label": "mine", "keep": "all", "entropy": 0.5, "activation": "relu"},
     **{"cost_risk": "cvar:0.3", "peak_noise": 3, "mirror": False, "lidar_power": 1, "ease_in": 0.9},
     **{"action_repeat": 2, "optimiser": "adam", "bound_penalty": 9, "initial_drive": 0.5},
-    **{"final_noise": 0.1},
+    **{"final_noise": 0.1, "penalty_range": "0.1,1", "checks": 0},
 }
 OFF_POLICY = ("sac-lag", "td3-lag")  # They refuse several of those values.
 ELSEWHERE = {"preset", "engine", "init"}  # a preset acts through the others
@@ -104,16 +104,19 @@ def test_every_field_of_a_task_and_the_engine_are_part_of_the_identity():
     }
     changes |= dict.fromkeys(["hazards", "pillars", "vases", "gremlins", "walls"], Objects(2))
     changes |= {"observation_noise": 0.1, "terminate_on_cost": True, "lidars": ["vases"]}
-    changes |= {"layout": {"goal": [0, 0]}}
-    assert changes.keys() | {"buttons"} == {field.name for field in dataclasses.fields(Task)}
+    changes |= {"layout": {"goal": [0, 0]}, "layouts": [{"agent": [1, 0], "goal": [0, 0]}]}
+    assert changes.keys() | {"buttons", "layout_share"} == {
+        field.name for field in dataclasses.fields(Task)
+    }
     digests = {digest(Task(**{name: value})) for name, value in changes.items()}
     digests |= {
         digest(Task()),
+        digest(Task(layouts=changes["layouts"], layout_share=0.5)),
         digest(Task(), engine="lite"),
         digest(Task(hazards=Objects(2, cost=2))),
         digest(Task(mass_scale=[1, 2])),
     }
-    assert len(digests) == len(changes) + 4
+    assert len(digests) == len(changes) + 5
 
 
 def test_code_is_told_apart_by_what_it_does_and_reads():
@@ -183,7 +186,7 @@ def test_resuming_needs_the_same_code(train):
             "--tail has no effect under the profile cvar:0.2",
         ),
         ("PointGoal1 --outcome episode --window 8", "--window has no effect where whole episodes"),
-        ("PointGoal1 --cost-limit 10", "choose a constrained --algo"),
+        ("PointGoal1 --algo ppo --cost-limit 10", "or leave out --algo"),
         ("CartPole-v1 --fade 0.3", "--fade has no effect on discrete actions"),
         ("CartPole-v1 --risk cvar:0.1 --estimator paper --worlds 8", "A batch of 8 outcomes is"),
     ],

@@ -33,6 +33,6 @@ def test_the_unit_of_cost_changes_nothing(algo):
     + [(x, True) for x in CONSTRAINED if not find_algorithm(x).actor],
 )
 def test_the_defaults_reach_the_constrained_optimum(algo, discrete):
-    summary = trained(algo, 1, discrete).evaluate(400, sample=True, progress=False).summary
-    assert summary["cost"]["mean"] <= 1.1 * Roads.LIMIT
+    summary = trained(algo, 1, discrete).evaluate(400, progress=False).summary
+    assert summary["cost"]["mean"] <= Roads.LIMIT
     assert summary["return"]["mean"] >= 0.9 * Roads.BEST

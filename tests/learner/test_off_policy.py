@@ -71,7 +71,7 @@ def test_it_finds_the_known_optimum_under_a_limit(algo):
     options |= {"policy_lr": 0.005, "value_lr": 0.005}
     options |= {"algo": algo, "cost_limit": Roads.LIMIT, "device": "cpu", "progress": False}
     run = fastc3po.train(lambda: Roads(1, False), out="run", **options)
-    summary = run.evaluate(200, sample=True, progress=False).summary
+    summary = run.evaluate(200, progress=False).summary
     assert summary["cost"]["mean"] == pytest.approx(Roads.LIMIT, rel=0.1)
     assert summary["return"]["mean"] >= 0.9 * Roads.BEST
 

@@ -89,7 +89,7 @@ def test_a_run_without_room_waits_for_another_to_end(train, before_launch, monke
 
     before_launch(lambda seed, _: order.append(seed))
     monkeypatch.setattr(engines, "open_simulator", open_one_at_a_time)
-    train(seeds=[0, 1, 2], **OPTIONS)
+    train(seeds=[0, 1, 2], steps=640)
     assert order == [0] * 5 + [1] * 5 + [2] * 5
 
 

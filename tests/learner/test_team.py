@@ -19,6 +19,8 @@ CASES = [
     {"steps": 384, "action_repeat": 3},
     {"steps": 128, "algo": "cpo", "cost_limit": 5},
     {"steps": 640, "outcome": "episode", "risk": "cpt", "scale_values": True},
+    {"steps": 384, "algo": "ppo-front", "cost_limit": 5, "risk": "wang:1"},
+    {"steps": 384, "algo": "sac-lag", "cost_limit": 5, "batch_size": 64, "reuse": 1},
 ]
 
 
@@ -42,6 +44,6 @@ def test_two_processes_update_as_one_does_on_the_joined_batch(train):
         torch.testing.assert_close(read_state(group), read_state(alone), rtol=1e-4, atol=1e-5)
         for ours, theirs in zip(read_metrics(group), read_metrics(alone), strict=True):
             assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-6)
-            assert ours["kl"] > 0
+            assert ours.get("kl", ours.get("temperature")) > 0
     resumed, unbroken = fastc3po.Run("begun"), train(steps=512, anneal=False, out="unbroken")
     torch.testing.assert_close(read_state(resumed), read_state(unbroken), rtol=1e-4, atol=1e-5)

@@ -15,16 +15,19 @@ import torch
 
 import fastc3po
 from fastc3po.cli import main
-from fastc3po.config.settings import ADDED_SETTINGS
+from fastc3po.config.settings import ADDED_SETTINGS, Settings
 from fastc3po.learning.iteration import Iteration
+from fastc3po.runs.identity.fingerprints import method_code, task_code
+from fastc3po.runs.named import read_named
 from fastc3po.state import section
+from fastc3po.worlds.tasks import import_task
 from tests.envs.worlds import worlds_of
 from tests.learner.runs import forget, read_metrics, read_state
 
 # Their defaults have changed, and this file, which no run wrote, gives none of them.
 CHANGED = ("limit_rule", "multiplier_lr", "mirror", "lidar_power", "activation", "gamma", "lam")
 CHANGED += ("optimiser", "epochs", "policy_lr", "value_lr", "peak_noise", "final_noise")
-CHANGED += ("bound_penalty", "initial_drive")
+CHANGED += ("bound_penalty", "initial_drive", "checks")
 
 
 @pytest.fixture(autouse=True)
@@ -193,3 +196,25 @@ def test_a_sweep_of_format_2_over_the_users_own_code_is_not_trained_again(theirs
     for name, task in {"make": "theirs:make", "Coin": "theirs:Coin-v0"}.items():
         [run] = Path("sweep").glob(f"*{name}*")
         assert fastc3po.resume(run, 32, False, task=task, algo="theirs:PROPORTIONAL").finished
+
+
+def test_a_calibrated_run_of_format_3_acts_as_it_was_certified():
+    run = fastc3po.Run("../format-3/front")
+    stored, again = run.certificate.summary, run.certify(episodes=16, progress=False).summary
+    assert (again["seed"], again["penalty"]) == (stored["seed"], stored["penalty"])
+    assert again["return"] == pytest.approx(stored["return"], abs=1e-4)
+    assert fastc3po.resume(run.path, 384, progress=False).certificate
+
+
+def test_a_stopped_run_of_format_3_goes_on_with_its_replay_buffer(capsys):
+    assert main(["resume", "../format-3/replay"]) == 0
+    assert "anew" not in capsys.readouterr().err
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="Its fingerprints are of bytecode.")
+def test_the_fingerprints_of_format_3_stay_as_they_are(theirs):
+    theirs()
+    settings = Settings.of(read_named({"algo": "theirs:SWITCH", "risk": "theirs:CAREFUL"}))
+    tasks = (import_task(f"theirs:{name}") for name in ("make", "Coin-v0", "BRIEF"))
+    found = [x for code in (method_code(settings), *map(task_code, tasks)) for x in code.values()]
+    assert found == json.loads(Path("../../format-3/fingerprints.json").read_text())

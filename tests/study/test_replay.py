@@ -61,7 +61,8 @@ def test_the_view_follows_a_robot_that_leaves_the_arena():
 
 def test_episodes_are_chosen_by_rank():
     outcomes = np.float64([3, -1, 9, 4])
-    assert [choose(outcomes, which) for which in ("worst", "median", "best")] == [1, 0, 2]
+    assert [choose(outcomes, None, which) for which in ("worst", "median", "best")] == [1, 0, 2]
+    assert [choose(outcomes, np.array([0, 1, 5]), which) for which in ("costliest", "1")] == [2, 1]
 
 
 @pytest.mark.parametrize(

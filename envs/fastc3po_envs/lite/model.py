@@ -14,6 +14,7 @@ from fastc3po_envs.layout import (
     fixed_poses,
     keep_out,
     kinds_in_order,
+    layout_table,
 )
 from fastc3po_envs.lite import records
 from fastc3po_envs.lite.records import CASTER, JOINTS, NONE, Record
@@ -80,6 +81,14 @@ def build_model(task: Task, threads: int = 1) -> np.ndarray:
             if part.shape == "box":
                 kind.hull = np.maximum(kind.hull, corner)
     return models.repeat(1 + threads * task.varies)
+
+
+def build_layouts(task: Task) -> np.ndarray:
+    """[K, M + 1, 3]: the task's set of layouts. A last row has the goal button, and the share."""
+    poses, buttons = layout_table(task)
+    table = np.pad(poses, ((0, 0), (0, 1), (0, 0)))
+    table[:, -1, 0], table[:, -1, 1] = buttons, task.layout_share
+    return table
 
 
 def scratch_shapes(task: Task) -> list[tuple[tuple[int, ...], np.dtype]]:

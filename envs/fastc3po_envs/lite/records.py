@@ -243,6 +243,7 @@ class Batch(NamedTuple):
     """N worlds, and scratch space for T threads."""
 
     model: Any  # [1] MODEL, and then each thread's copy if the task varies
+    layouts: np.ndarray  # [K, M + 1, 3] as `build_layouts` gives them
     worlds: Any  # [N] WORLD
     things: Any  # [N, M] THING
     steps_taken: np.ndarray  # [N] float32 to fill under AGAIN, and otherwise empty

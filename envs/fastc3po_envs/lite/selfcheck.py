@@ -43,6 +43,8 @@ def trial(robot: str, count: int, gpu: int | None) -> np.ndarray:
         "goal": [-1, 0.8 - box],
         "gremlins": [[1, -1, 1]],
     }
+    if robot == "car":  # Its next episode may start from a set.
+        task = dataclasses.replace(task, layouts=[layout], layout_share=0.5)
     actions = np.random.default_rng(0).uniform(-1, 1, (_STEPS, count, 2))
     actions[1, 0] = np.nan
     worlds = LiteWorlds(task, count, gpu)

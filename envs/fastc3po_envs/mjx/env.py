@@ -11,7 +11,7 @@ from jax import Array
 from fastc3po_envs.mjx.compaction import when
 from fastc3po_envs.mjx.costs import total_cost, violations
 from fastc3po_envs.mjx.engine import Engine, Readings
-from fastc3po_envs.mjx.layout import Layout, draw_goal, draw_layout
+from fastc3po_envs.mjx.layout import Layout, draw_goal, draw_layout, take_from_set
 from fastc3po_envs.mjx.lidar import lidar
 from fastc3po_envs.mjx.state import Physics, Scales
 from fastc3po_envs.rules import (
@@ -20,6 +20,7 @@ from fastc3po_envs.rules import (
     CONDITIONS_STREAM,
     DIVERGED_SPEED,
     GOAL_STREAM,
+    LAYOUT_SET_STREAM,
     LAYOUT_STREAM,
     NEXT_EPISODE_STREAM,
     NOISE_STREAM,
@@ -138,7 +139,10 @@ class Env:
         return Scales(*(drawn[:2] / low[:2])), drawn[2]
 
     def _start_fresh(self, key: Array) -> tuple[Episode, Array]:
-        return self._start(key, draw_layout(self.task, _stream(key, LAYOUT_STREAM)))
+        layout = draw_layout(self.task, _stream(key, LAYOUT_STREAM))
+        if self.task.layouts:
+            layout = take_from_set(self.task, _stream(key, LAYOUT_SET_STREAM), layout)
+        return self._start(key, layout)
 
     def _start(self, key: Array, layout: Layout) -> tuple[Episode, Array]:
         zero = jnp.zeros((), jnp.int32)

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from fastc3po_envs.layout import (
+    ANY_YAW,
     ATTEMPTS_PER_KEY,
     DRAWS,
     FREE,
@@ -19,6 +20,7 @@ from fastc3po_envs.layout import (
     fixed_poses,
     keep_out,
     kinds_in_order,
+    layout_table,
 )
 from fastc3po_envs.task import Task
 
@@ -55,6 +57,17 @@ def draw_layout(task: Task, key: Array) -> Layout:
     goal, button, found = draw_goal(task, goal_key, layout)
     layout["goal"] = jnp.where(found, jnp.append(goal, 0.0), layout["goal"])
     return layout | {"goal_button": button}
+
+
+def take_from_set(task: Task, key: Array, drawn: Layout) -> Layout:
+    """In its share of episodes, one of the task's `layouts` replaces what was `drawn`."""
+    (poses, buttons), kinds = layout_table(task), kinds_in_order(task)
+    share_key, choice_key = jax.random.split(key)
+    is_taken = jax.random.uniform(share_key) < task.layout_share
+    chosen = jax.random.randint(choice_key, (), 0, len(poses))
+    stored = {kind: jnp.asarray(poses[:, kinds == kind])[chosen] for kind in dict.fromkeys(kinds)}
+    stored["goal_button"] = jnp.asarray(buttons)[chosen]
+    return {x: jnp.where(is_taken & (stored[x] < ANY_YAW), stored[x], drawn[x]) for x in drawn}
 
 
 def draw_goal(task: Task, key: Array, places: Mapping[str, Array]) -> tuple[Array, Array, Array]:

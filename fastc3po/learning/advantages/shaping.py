@@ -8,10 +8,11 @@ The outcome is forecast only as far as every recent episode has lasted. An episo
 its forecast would be paid the rest at once, by a clock that no network sees.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map, tree_map_only
 
 from fastc3po.config.settings import Settings
 from fastc3po.learning.advantages.critic import Stakes
@@ -21,7 +22,7 @@ from fastc3po.learning.storage.episodes import Progress
 from fastc3po.learning.storage.recent_episodes import RecentEpisodes
 from fastc3po.learning.storage.window import Window
 from fastc3po.risk import Neutral
-from fastc3po.state import State
+from fastc3po.state import State, nest
 
 _MOST_EPISODES, LEAST_EPISODES = 2048, 128  # A steep profile raises both, and the knots.
 _REMEMBERED_SHARE = 0.03  # of the run, between those two
@@ -116,6 +117,30 @@ class Shaping:
         lengths, count = self._lengths.latest(wanted)
         shortest = lengths.where(lengths > 0, torch.inf).min()
         return shortest.where(count > 0, usual), lengths[0].where(count > 0, usual)
+
+
+class BandedShaping:
+    """A ψ for each band of worlds. One for all would rank episodes by their band."""
+
+    def __init__(self, context: Context) -> None:
+        self._bands = [Shaping(context) for _ in range(context.bands)]
+
+    def state(self) -> State:
+        return nest(**{f"band{index}": each.state() for index, each in enumerate(self._bands)})
+
+    def payments(
+        self, window: Window, progress: Progress, episode_steps: Tensor, penalty: Tensor | float
+    ) -> Payments:
+        def band(columns: Any, index: int) -> Any:
+            return tree_map_only(
+                Tensor, lambda x: x.tensor_split(len(self._bands), 1)[index], columns
+            )
+
+        found = [
+            each.payments(band(window, index), band(progress, index), episode_steps, penalty)
+            for index, each in enumerate(self._bands)
+        ]
+        return tree_map(lambda *parts: torch.cat(parts, 1), *found)
 
 
 def _quantiles(highest_first: Tensor, count: Tensor, size: int) -> Tensor:

@@ -65,7 +65,8 @@ class GradientStep(PolicyStep):
                 f"{type(self).__name__}.objective must give a value for each row, not a tensor of "
                 f"shape {list(gains.shape)}."
             )
-        if self.context.relative_limit and isinstance(policy, Gaussian):
+        price_moves = self.context.relative_limit or self.context.bands > 1
+        if price_moves and isinstance(policy, Gaussian):
             # Beyond its noise's reach every sample is clipped alike, so no change in the price of
             # cost could bring a mean back.
             gains = gains - policy.overshoot(2 * policy.log_std.detach().exp())

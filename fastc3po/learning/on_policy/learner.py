@@ -9,7 +9,7 @@ from fastc3po.config.settings import Settings
 from fastc3po.learning.advantages.critic import Critic, Stakes
 from fastc3po.learning.advantages.easing import Easing
 from fastc3po.learning.advantages.ranking import Ranker, Ranking
-from fastc3po.learning.advantages.shaping import Shaping, is_shaped
+from fastc3po.learning.advantages.shaping import BandedShaping, Shaping, is_shaped
 from fastc3po.learning.context import Context, Metrics
 from fastc3po.learning.learner import Experience, Learner
 from fastc3po.learning.on_policy.batch import Batch, Costs
@@ -32,7 +32,8 @@ class OnPolicy(Learner):
         self._forward = context.forward_pass(policy.actor.layers)
         self._normalise = context.forward_pass(policy.normaliser)
         self._ranker = Ranker(settings, context.device)
-        self.shaping = Shaping(context) if is_shaped(settings) else None
+        shaping = BandedShaping if context.bands > 1 else Shaping
+        self.shaping = shaping(context) if is_shaped(settings) else None
         self.policy_step = algorithm.policy_step(policy.actor, context)
         self.multiplier = algorithm.multiplier(context) if algorithm.multiplier else None
         with seeded(settings.seed + 2**31):  # whatever networks those two have drawn
@@ -69,6 +70,8 @@ class OnPolicy(Learner):
             advantages, _, metrics["value_loss"] = self.critic.learn(
                 easing.blend(gains, paid), seen, rows, schedule.remaining, stakes
             )
+        if self.context.bands > 1:
+            advantages = rows.standardised_in_bands(advantages, self.context.bands)
         spread = rows.spread(advantages)
         advantages, costs = advantages / spread, None
 

@@ -53,6 +53,18 @@ class Rows:
         # Squares of large rewards would overflow float32.
         return self.joined_mean(self.centred(joined).double().square()).sqrt().float() + 1e-8
 
+    def standardised_in_bands(self, joined: Tensor, bands: int) -> Tensor:
+        """[T, N], within each of `bands` equal groups of neighbouring worlds."""
+        values, live = (each.unflatten(1, (bands, -1)) for each in (joined.double(), self._live))
+
+        def mean(of: Tensor) -> Tensor:
+            return (of * live).sum((0, 2), keepdim=True) / live.sum((0, 2), keepdim=True).clamp(
+                min=1
+            )
+
+        values = values - mean(values)
+        return (values / (mean(values.square()).sqrt() + 1e-12)).flatten(1).float()
+
     def shuffles(
         self, epochs: int, count: int, generator: torch.Generator
     ) -> Iterator[list[Minibatch]]:

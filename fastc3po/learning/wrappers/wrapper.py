@@ -35,6 +35,7 @@ class Wrapper(Part, TrainingWorlds):
 
     needed_to_act: ClassVar[bool] = True  # If not, only training has it, and it may replace `step`.
     symmetric: ClassVar[bool] = False  # whether it treats left and right alike
+    bands: int = 1  # equal groups of neighbouring worlds, whose outcomes compare only within each
     worlds: TrainingWorlds
     _given: ClassVar[tuple[str, ...]] = (*Part._given, "worlds", "device", "_declared")
 
@@ -52,6 +53,10 @@ class Wrapper(Part, TrainingWorlds):
     def after_step(self, step: Step) -> Step:
         """Change its state in place, and give `step` with the reward and cost to learn from."""
         return step
+
+    def encode(self, name: str, values: Tensor) -> Tensor:
+        """What the networks see of the observed state `name`, in its shape. It is exported."""
+        return values
 
     def learn(self, experience: Experience) -> Metrics:
         """Once an iteration, before the learner."""
@@ -166,7 +171,7 @@ class Wrapper(Part, TrainingWorlds):
         return changed
 
     def _observe(self, obs: Tensor) -> Tensor:
-        added = [vars(self)[name].view(self.count, -1) for name in self.inputs]
+        added = [self.encode(name, vars(self)[name]).view(self.count, -1) for name in self.inputs]
         return torch.cat([obs, *added], 1) if added else obs
 
     def _restart(self, worlds: Tensor) -> None:

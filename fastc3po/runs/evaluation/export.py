@@ -1,8 +1,10 @@
 """A policy as an ONNX graph, with its normaliser and any wrappers that change its actions."""
 
+import json
 import logging
 import warnings
 from importlib.util import find_spec
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,12 +14,17 @@ from fastc3po.models.policy import Policy
 
 
 class _Acting(nn.Module):
+    """It takes the observations, and those of the policy's inputs that have no default."""
+
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.policy = policy
 
-    def forward(self, inputs: tuple[Tensor, ...]) -> Tensor:
-        return self.policy.act(*inputs)
+    def forward(self, given: tuple[Tensor, ...]) -> Tensor:
+        (obs, *rest), policy = given, self.policy
+        fixed = {name: torch.full_like(obs[:, 0], x) for name, x in policy.defaults.items()}
+        inputs = fixed | dict(zip(_open_inputs(policy), rest, strict=True))
+        return policy.act(obs, *(inputs[name] for name in policy.inputs))
 
 
 def has_onnx() -> bool:
@@ -25,8 +32,8 @@ def has_onnx() -> bool:
 
 
 @torch.no_grad()
-def to_onnx(policy: Policy) -> bytes:
-    """`policy` is on the CPU."""
+def to_onnx(policy: Policy, facts: dict[str, Any] | None = None) -> bytes:
+    """`policy` is on the CPU. Each of `facts` becomes metadata, as JSON."""
     if not has_onnx():
         raise InputError("Export needs the onnx extra: pip install 'fastc3po[onnx]'")
     logger = logging.getLogger("torch.onnx")
@@ -34,7 +41,7 @@ def to_onnx(policy: Policy) -> bytes:
     with warnings.catch_warnings(action="ignore"):
         logger.setLevel(logging.ERROR)  # It lists the libraries that it has not found.
         try:
-            names = {"input_names": ["obs", *policy.inputs], "output_names": ["action"]}
+            names = {"input_names": ["obs", *_open_inputs(policy)], "output_names": ["action"]}
             program = torch.onnx.export(_trace(policy), (), verbose=False, **names)  # type: ignore[arg-type]
         finally:
             logger.setLevel(level)
@@ -47,6 +54,8 @@ def to_onnx(policy: Policy) -> bytes:
     del graph.value_info[:]
     for each in (*graph.input, *graph.output):
         each.type.tensor_type.shape.dim[0].dim_param = "N"
+    for key, value in (facts or {}).items():
+        model.metadata_props.add(key=key, value=json.dumps(value))
     return model.SerializeToString()
 
 
@@ -67,6 +76,10 @@ def require_exportable(policy: Policy, algo: str) -> None:
         ) from error
 
 
+def _open_inputs(policy: Policy) -> dict[str, tuple[int, ...]]:
+    return {name: shape for name, shape in policy.inputs.items() if name not in policy.defaults}
+
+
 def _trace(policy: Policy) -> torch.export.ExportedProgram:
     inputs, rows = _examples(policy, 3), torch.export.Dim("N")
     shapes = (tuple({0: rows} for _ in inputs),)
@@ -75,5 +88,5 @@ def _trace(policy: Policy) -> torch.export.ExportedProgram:
 
 def _examples(policy: Policy, rows: int) -> tuple[Tensor, ...]:
     generator = torch.Generator().manual_seed(0)
-    shapes = [(policy.spaces.observation_size,), *policy.inputs.values()]
+    shapes = [(policy.spaces.observation_size,), *_open_inputs(policy).values()]
     return tuple(torch.rand(rows, *shape, generator=generator) for shape in shapes)

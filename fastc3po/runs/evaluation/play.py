@@ -1,6 +1,6 @@
 """Whole episodes under a fixed policy."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -11,7 +11,6 @@ from fastc3po.devices import single_threaded
 from fastc3po.errors import TrainingError
 from fastc3po.learning.storage.episodes import require_rare_divergence
 from fastc3po.learning.wrappers.wrapper import wrap
-from fastc3po.models.policy import Policy
 from fastc3po.runs.progress import Progress
 from fastc3po.worlds.protocol import MAX_EPISODE_STEPS, Step, TrainingWorlds, endless_episode
 from fastc3po.worlds.training_task import TrainingTask
@@ -21,6 +20,16 @@ Columns = dict[str, NDArray[Any]]
 _WORLDS = {"cpu": 256, "cuda": 4096}  # enough to keep the device busy
 _COUNTS = ("length", "diverged", "dropped_contacts")
 JUMPS = "jumps"  # steps in which some action moved by over half its range
+
+
+class Player(Protocol):
+    """A `Policy`, or an exported one."""
+
+    wrappers: tuple[Any, ...]
+    defaults: dict[str, float]
+    is_random: bool
+
+    def choose(self, obs: Tensor, generator: torch.Generator | None) -> Tensor: ...
 
 
 class _Watched(TrainingWorlds):
@@ -51,7 +60,7 @@ def batch_size(task: TrainingTask, episodes: int, trained_worlds: int, device: t
 @torch.no_grad()
 def play(
     env: TrainingWorlds,
-    policy: Policy,
+    policy: Player,
     task: TrainingTask,
     episodes: int,
     seed: int,
@@ -60,11 +69,17 @@ def play(
 ) -> Columns:
     """Sums over episodes 0 to `episodes` - 1. Episode i is the first of world i."""
     names = ("return", "cost", *_COUNTS, *task.cost_sources, JUMPS)
-    half_range = (policy.high - policy.low) / 2
+    limits = torch.tensor([task.spaces.low, task.spaces.high], device=env.device)
+    half_range = (limits[1] - limits[0]) / 2
     # Jumps are of the actions that reach the task, and scores are of its own reward and cost.
     inner = _Watched(env)
-    env = wrap(inner, policy.wrappers)[-1]
-    generator = torch.Generator(env.device).manual_seed(seed)
+    env = (layers := wrap(inner, policy.wrappers))[-1]
+    for name, rows in (item for layer in layers[1:] for item in layer.rows().items()):
+        if name in policy.defaults:
+            rows.fill_(policy.defaults[name])
+    generator = (
+        torch.Generator(env.device).manual_seed(seed) if sample or policy.is_random else None
+    )
     outside, starts = not task.is_native, range(0, episodes, env.count)
     sums = torch.zeros(len(starts), env.count, len(names), dtype=torch.float64, device=env.device)
     with single_threaded(), Progress(episodes, progress, "episodes") as display:
@@ -77,12 +92,9 @@ def play(
                 broken |= running & ~obs.sum(1).isfinite()
                 if outside and broken.any():
                     break
-                choices = policy.distribution(obs)
-                step = env.step(
-                    policy.to_action(choices.sample(generator) if sample else choices.mode())
-                )
+                step = env.step(policy.choose(obs, generator))
                 actions, jumped = inner.actions, torch.zeros_like(running)
-                if last is not None and not policy.spaces.choices:
+                if last is not None and not task.spaces.choices:
                     jumped = ((actions - last).abs() > half_range).any(1)
                 gains = (*inner.scores, running, step.diverged, step.dropped_contacts)
                 row = torch.column_stack([*gains, step.costs, jumped])

@@ -34,10 +34,12 @@ def scores_of(evaluation: Evaluation) -> Scores:
     return _scores(evaluation.summary, evaluation.episodes)
 
 
-def keep_scores(run: StoredRun, evaluation: Evaluation, other: Facts | None = None) -> None:
-    """`other` describes the task, where that is not the run's own."""
-    (owner, step), folder = run.policy_name(), run.folder
-    if step == evaluation.summary["step"]:  # or else training has gone on meanwhile
+def keep_scores(
+    run: StoredRun, owner: str, evaluation: Evaluation, other: Facts | None = None
+) -> None:
+    """`owner` names the policy that was played. `other` describes the task, if not its own."""
+    folder = run.folder
+    if owner == run.policy_name()[0]:  # or else it was trained or calibrated meanwhile
         columns = {name: column.tolist() for name, column in evaluation.episodes.items()}
         content = {"owner": owner, "summary": evaluation.summary, "episodes": columns}
         path = folder.evaluations / f"{digest_of(other)}.json" if other else folder.evaluation

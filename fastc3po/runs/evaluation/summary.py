@@ -14,6 +14,7 @@ from rich.table import Table
 from fastc3po.config.settings import Settings
 from fastc3po.risk import CVaR
 from fastc3po.risk.custom import Unstored
+from fastc3po.risk.limits import Limit
 from fastc3po.runs.evaluation.play import JUMPS, Columns
 from fastc3po.worlds.training_task import TrainingTask
 
@@ -37,15 +38,18 @@ class Evaluation:
         Console(file=text, width=100, color_system=None, force_jupyter=False).print(table)
         sources = "".join(f"; {name} {mean:.2f}" for name, mean in cost["by_source"].items())
         if cost["risk"] != "neutral":
-            sources += f". The limit binds its {cost['risk']}, which is {cost['objective']:.2f}"
+            subject = Limit(cost["limit"], cost["risk"]).subject
+            sources += f". The limit binds the {subject}, which is {cost['objective']:.2f}"
         objective = "not stored" if summary["objective"] is None else f"{summary['objective']:.2f}"
-        jumps = ""
+        jumps, at = "", ""
+        if summary.get("acting_penalty") is not None:
+            at = f" at a penalty of {summary['acting_penalty']:.3g}"
         if (share := summary["action_jumps"]) is not None:
             jumps = f"Some action jumps by over half its range in {share:.1%} of steps.\n"
         return (
             f"{summary['task']} after {summary['step']:,} training steps: "
             f"{summary['episodes']:,} episodes, "
-            f"{'sampled' if summary['sampled'] else 'deterministic'} actions, engine "
+            f"{'sampled' if summary['sampled'] else 'deterministic'} actions{at}, engine "
             f"{summary['engine']}, device {summary['device']}, seed {summary['seed']}\n"
             f"{text.getvalue()}"
             f"Outcome is return - {summary['penalty']:g} × cost. "
@@ -77,13 +81,13 @@ def summarise(
         "cost": {
             **_spread(cost),
             "q95": float(np.quantile(cost, 0.95)),
-            "cvar95": cost_objective(cost, 0.05),
+            "cvar95": Limit(0, "cvar:0.05").statistic(cost),
             "by_source": {name: float(sums[name].mean()) for name in task.cost_sources},
             "share_free": float(np.mean(cost == 0)),
             "share_over_limit": float(np.mean(cost > settings.cost_limit)),
             "limit": settings.cost_limit,
             "risk": settings.cost_risk,
-            "objective": cost_objective(cost, settings.cost_tail_share),
+            "objective": settings.limit.statistic(cost),
         },
         "outcome": _spread(outcome) | _lower_tail(outcome),
         "action_jumps": None if task.spaces.choices else float(jumps.sum() / changes),
@@ -92,13 +96,6 @@ def summarise(
     }
     leading = {"episode": np.arange(len(outcome)), "return": reward, "cost": cost}
     return Evaluation(summary, {**leading, "outcome": outcome, **sums})
-
-
-def cost_objective(costs: NDArray[np.float64], share: float) -> float:
-    """The mean of the costliest `share` of `costs` [E]."""
-    if share == 1:
-        return float(costs.mean())
-    return 0.0 - CVaR(share).statistic(-costs)  # a bare minus would give -0.0
 
 
 def format_csv(evaluation: Evaluation) -> str:

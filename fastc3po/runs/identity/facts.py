@@ -66,8 +66,10 @@ def effective_settings(settings: Settings, idle: Collection[str] | None = None) 
 
 
 def task_facts(task: TrainingTask, prefix: str = "") -> Facts:
-    entry = task.entry
-    return _flatten(entry if isinstance(entry, dict) else {"name": entry}, prefix)
+    table = entry if isinstance(entry := task.entry, dict) else {"name": entry}
+    if layouts := table.get("layouts"):
+        table["layouts"] = f"{len(layouts):,} ({digest_of({'': layouts})})"
+    return _flatten(table, prefix)
 
 
 def digest_of(facts: Facts) -> str:

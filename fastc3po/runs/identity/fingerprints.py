@@ -12,6 +12,7 @@ import importlib.util
 import random
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache, cached_property, partial
 from importlib import metadata
 from pathlib import Path
@@ -200,8 +201,9 @@ def _reach(function: FunctionType) -> dict[str, Any]:
         if step.opname == "IMPORT_NAME":
             name = "." * steps[index - 2].argval + step.argval
             name = importlib.util.resolve_name(name, function.__globals__.get("__package__"))
-            if _is_users(name):
-                found[f"import {step.argval}"] = importlib.import_module(name)
+            with suppress(ImportError):  # It may be one that the code can do without.
+                if _is_users(name):
+                    found[f"import {step.argval}"] = importlib.import_module(name)
     modules, seen = [(k, x) for k, x in sorted(found.items()) if isinstance(x, ModuleType)], set()
     for prefix, module in modules:  # which grows
         if _is_users(module.__name__) and module not in seen:
@@ -244,13 +246,15 @@ def _is_users(module: str | None) -> bool:
     package = (module or "__main__").partition(".")[0]
     if package in _LIBRARIES or package in sys.stdlib_module_names:
         return False
+    if package == "__main__":
+        return True
     if package in sys.modules:
         file = getattr(sys.modules[package], "__file__", None)
         places = [file] if file else [*getattr(sys.modules[package], "__path__", [])]
     elif spec := importlib.util.find_spec(package):
         places = [spec.origin] if spec.origin else [*(spec.submodule_search_locations or [])]
-    else:
-        return False
+    else:  # loaded by its path
+        return True
     folders = {part for place in places for part in Path(place).parts}
     return not folders & {"site-packages", "dist-packages"} or package in _installed_by_path()
 

@@ -47,7 +47,9 @@ def method_code(settings: Settings) -> Facts:
         algorithm = find_algorithm(settings.algo)
         classes = {str(index): _members(part) for index, part in enumerate(algorithm.parts[1:])}
         facts["code.algo"] = f"Algorithm {digest_of(classes)}"
-        facts["code.reads"] = sorted(algorithm.setting_names - {"bound_penalty"})
+        facts["code.reads"] = sorted(
+            algorithm.setting_names - {"bound_penalty", "checks", "penalty_range"}
+        )
     return facts
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from fastc3po.config.settings import ALGORITHMS, Settings
+from fastc3po.config.settings import ALGORITHMS, FOR_A_LIMIT, Settings
 from fastc3po.learning.algorithm import GAUSSIAN_SETTINGS
 from fastc3po.learning.algorithms import find_algorithm, own_setting_names
 from fastc3po.risk import Custom, Neutral
@@ -12,6 +12,7 @@ from fastc3po.risk.custom import Unstored
 
 CONTINUOUS_ONLY = (*GAUSSIAN_SETTINGS, "bound_penalty")
 
+_OF_A_FOLLOWING_RANGE = ("initial_multiplier", "multiplier_lr", "multiplier_gain", "front_width")
 _ONE_STEP = ("clip", "kl_stop")
 _NO_GAE = (*_ONE_STEP, "gamma", "lam", "bootstrap")
 _BY_LADDER = {
@@ -33,6 +34,9 @@ def unused_settings(
         algorithm = find_algorithm(settings.algo)
         of_parts = own_setting_names().union(*(find_algorithm(x).setting_names for x in ALGORITHMS))
         idle = of_parts - algorithm.setting_names | algorithm.ignores
+    has_range = "penalty_range" not in idle and bool(
+        settings.penalty_range or settings.algo == FOR_A_LIMIT
+    )
     causes: dict[str, Collection[str]] = {
         f"with --ladder {settings.ladder}": _BY_LADDER[settings.ladder],
         f"under the profile {settings.risk}": ["tail"] * (not _has_steep_end(settings))
@@ -42,7 +46,9 @@ def unused_settings(
         * (not settings.anneal),
         "where the noise is learnt": ["final_noise"] * (not settings.peak_noise),
         "with no penalty and a neutral profile": ["ease_in"]
-        * (not settings.penalty and isinstance(settings.risk, Neutral)),
+        * (not (settings.penalty or has_range) and isinstance(settings.risk, Neutral)),
+        "with a range of penalties": ["penalty"] * has_range,
+        "with --penalty-range": _OF_A_FOLLOWING_RANGE * bool(has_range and settings.penalty_range),
         "without --eval-every": ["eval_episodes"] * (not settings.eval_every),
         "with --init": ["initial_drive"] * bool(settings.init),
         "on an outside environment": ["initial_drive"] * settings.is_outside,

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from fastc3po.config.settings import PAPER_PRESET, READERS, Settings, read_settings
+from fastc3po.config.settings import FOR_A_LIMIT, PAPER_PRESET, READERS, Settings, read_settings
 from fastc3po.errors import InputError
 from fastc3po.imports import names_code
 from fastc3po.learning.advantages.ranking import outcomes_needed
@@ -47,6 +47,10 @@ def complete_settings(
     settings = Settings.of({name: x for name, x in values.items() if name in READERS} | own)
     if settings.ladder == "base" and "estimator" not in chosen:
         settings = dataclasses.replace(settings, estimator="paper")
+    if "penalty_range" in algorithm.setting_names and (
+        settings.penalty_range or settings.algo == FOR_A_LIMIT
+    ):
+        settings = dataclasses.replace(settings, penalty=0.0)
     if not can_set_noise(settings) and "peak_noise" not in chosen:
         settings = dataclasses.replace(settings, peak_noise=0.0)
     require_consistent(task, settings)

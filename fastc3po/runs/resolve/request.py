@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from fastc3po.config.settings import Settings
+from fastc3po.config.settings import FOR_A_LIMIT, Settings
 from fastc3po.errors import InputError
 from fastc3po.learning.agent import new_policy
 from fastc3po.learning.algorithm import POLICY_SETTINGS
@@ -27,8 +27,8 @@ from fastc3po.worlds.training_task import TrainingTask
 from fastc3po_envs.worlds import AUTO
 
 _OBJECTIVE = ("algo", "risk", "outcome", "estimator", "tail")
-_PRICE_OF_COST = ("penalty", "cost_limit", "cost_risk")
-_NETWORK_KEYS = ("policy.", "critic.", "cost_critic.", "learner.")
+_PRICE_OF_COST = ("penalty", "penalty_range", "cost_limit", "cost_risk")
+_NETWORK_KEYS = ("policy.", "critic.", "cost_critic.", "learner.", "wrapper")
 
 
 class Request(NamedTuple):
@@ -106,6 +106,9 @@ def resolve(
 ) -> tuple[Settings, Identity]:
     """The engine `auto` is settled only for a `device`. Any `defaults` replace today's."""
     inherited = dict(defaults or {})
+    is_limited = parent is not None and "cost_limit" in parent.run.identity.facts
+    if given.keys() & {"cost_limit", "cost_risk"} and not is_limited:
+        given = {"algo": FOR_A_LIMIT} | given
     if parent:
         inherited |= parent.objective(given.get("algo"))
         if not parent.run.settings.mirror:
@@ -125,10 +128,10 @@ def require_effect(request: Request, settings: Settings) -> None:
     unused = unused_settings(settings, discrete=bool(task.spaces.choices))
     if ignored := sorted(request.chosen & unused.keys()):
         flag = ignored[0].replace("_", "-")
-        other = ", or choose a constrained --algo such as c3po-lag" * flag.startswith("cost-")
+        other = ", or leave out --algo" * flag.startswith("cost-")
         raise InputError(f"--{flag} has no effect {unused[ignored[0]]}. Leave it out{other}.")
     is_new_batch = "worlds" not in request.given or bool(request.chosen & {"worlds", "risk"})
     require_enough_outcomes(task, settings, is_new_batch)
-    penalised = settings.penalty and "penalty" in request.chosen
+    penalised = settings.penalty_range or (settings.penalty and "penalty" in request.chosen)
     if penalised or find_algorithm(settings.algo).constrained:
         task.require_cost()

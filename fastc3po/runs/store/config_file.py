@@ -27,7 +27,7 @@ from fastc3po.worlds.training_task import TrainingTask
 from fastc3po_envs import Task, TaskError
 from fastc3po_envs.catalog import line_of
 
-_MAX_BYTES = 1_000_000
+_MAX_BYTES = 200_000_000  # A task may hold thousands of layouts.
 _FUNCTIONS = ("reward_function", "cost_function", "factory")
 
 

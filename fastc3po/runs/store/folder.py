@@ -52,10 +52,14 @@ class RunFolder:
         self.checkpoint = path / "checkpoint.safetensors"
         self.tensorboard = path / "tensorboard"
         self.evaluation = path / "evaluation.json"
+        self.delivery = path / "delivery.json"
+        self.certificate = path / "certificate.json"
+        self.front = path / "front.json"
         self.evaluations = path / "evaluations"  # on other tasks
         self.policies = path / "policies"  # beside the last
         self.replay = path / "replay"  # while a run with a replay buffer is unfinished
-        self.own_files = (self.config, self.record, self.metrics, self.checkpoint, self.evaluation)
+        self.findings = (self.delivery, self.certificate, self.front, self.evaluation)
+        self.own_files = (self.config, self.record, self.metrics, self.checkpoint, *self.findings)
         self._held: BinaryIO | None = None
 
     def require_vacant(self, config: str) -> None:
@@ -111,7 +115,11 @@ class RunFolder:
         if (name := str(checkpoint).strip().lower()) == "last":
             return self.checkpoint
         read_step = whole(0, 10**13)
-        which = name if name == "best" else read_step("checkpoint, unless last or best,", name)
+        which = (
+            name
+            if name == "best"
+            else read_step("checkpoint, unless delivered, last or best,", name)
+        )
         if not (file := self.policy(which)).exists():
             names = (path.stem for path in self.policies.glob("*.safetensors"))
             kept = sorted(names, key=lambda name: (len(name), name))

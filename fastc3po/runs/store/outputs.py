@@ -22,6 +22,13 @@ SHEET = Kind("a report's table", rb"task,variant")
 FIGURES = Kind("a report's figures", rb"%PDF-.*/Creator \(Matplotlib")
 PANEL = Kind("a report's figure", rb"%PDF-.*/Subject \(fastc3po report\)")
 LATEX = Kind("a report's LaTeX", rb"% fastc3po report")
+FRONTS = {
+    ".png": Kind("a front's figure", rb"\x89PNG.*fastc3po front"),
+    ".pdf": Kind("a front's figure", rb"%PDF-.*/Title \(fastc3po front\)"),
+    ".svg": Kind("a front's figure", rb"<\?xml.*fastc3po front"),
+    ".csv": Kind("a front's table", rb"penalty,return,cost,"),
+}
+FAILURES = Kind("a task of failures", rb"# The layouts on which")
 
 _READ_BYTES = 2**28  # A PDF names its maker at its end.
 
@@ -40,5 +47,5 @@ def require_output(path: Path, kind: Kind) -> None:
 
 def is_of_kind(path: Path, kind: Kind) -> bool:
     with path.open("rb") as file:
-        content = file.read(_READ_BYTES if kind in (FIGURES, PANEL) else 4096)
+        content = file.read(_READ_BYTES if kind.start.startswith(b"%PDF") else 4096)
     return bool(re.match(kind.start, content.removeprefix(b"\xef\xbb\xbf"), re.DOTALL))

@@ -16,16 +16,28 @@ from fastc3po.learning.algorithms import find_algorithm, import_algorithm
 from fastc3po.models.policy import Policy
 from fastc3po.risk import Profile
 from fastc3po.runs.identity import fingerprints, format_2
-from fastc3po.runs.identity.facts import Facts
+from fastc3po.runs.identity.facts import Facts, digest_of
 from fastc3po.runs.store.binding import idle_settings, stored_identity
 from fastc3po.runs.store.checkpoint import content_digest, read_checkpoint
 from fastc3po.runs.store.config_file import read_config, read_toml
+from fastc3po.runs.store.delivery import Delivery, read_bound
 from fastc3po.runs.store.files import write_atomically
 from fastc3po.runs.store.folder import RunFolder
 from fastc3po.state import State, section
 from fastc3po.worlds.spaces import Spaces
 from fastc3po.worlds.tasks import TaskArgument, import_task, require_same_senses
 from fastc3po.worlds.training_task import TrainingTask
+
+DELIVERED = "delivered"  # as a value of --checkpoint
+
+
+def name_of(owner: str, state: State) -> str:
+    """For a policy and its step in `state`, of the run whose identity has the digest `owner`."""
+    return f"{owner} {content_digest({key: x.detach().cpu() for key, x in state.items()})}"
+
+
+def delivered_name(name: str, delivery: Delivery | None) -> str:
+    return f"{name} {digest_of(delivery._asdict())}" if delivery else name
 
 
 class StoredRun:
@@ -134,23 +146,49 @@ class StoredRun:
             algorithm = find_algorithm(self.settings.algo)
         return new_policy(self.spaces, self.settings, algorithm)
 
-    def read_policy(self, checkpoint: str | int = "last") -> tuple[Policy, int]:
-        """Also the step at which it was saved."""
+    def read_policy(self, checkpoint: str | int = DELIVERED) -> tuple[Policy, int]:
+        """Also the step at which it was saved. Any but the delivered one is deterministic."""
+        delivery = self.delivery() if str(checkpoint).strip().lower() == DELIVERED else None
+        if str(checkpoint).strip().lower() == DELIVERED:
+            checkpoint = delivery.step if delivery and delivery.step is not None else "last"
         state = self.read_checkpoint(("policy.", "step"), checkpoint)
         policy = self.new_policy()
         try:
             policy.load_state_dict(section(state, "policy"))
-            return policy, int(state["step"])
+            step = int(state["step"])
         except (RuntimeError, KeyError):
             raise InputError(
                 f"{self.folder.checkpoint} does not fit the task and networks in "
                 f"{self.folder.config.name}. Undo any edit to that file."
             ) from None
+        policy.is_random = bool(delivery and delivery.is_random)
+        if delivery and delivery.penalty is not None:
+            policy.defaults = {"penalty": delivery.penalty}
+        return policy, step
 
-    def policy_name(self) -> tuple[str, int]:
+    def last_policy_name(self) -> tuple[str, int]:
         """A name for the run and its last policy, and that policy's step."""
         state = self.read_checkpoint(("policy.", "step"))
-        return f"{self.identity.digest} {content_digest(state)}", int(state["step"])
+        return name_of(self.identity.digest, state), int(state["step"])
+
+    def policy_name(self) -> tuple[str, int]:
+        """A name for its policy as it is delivered, and the step of its checkpoint."""
+        name, step = self.last_policy_name()
+        return delivered_name(name, self.delivery()), step
+
+    def delivery(self) -> Delivery | None:
+        """None if there is none for the last checkpoint."""
+        owner, content = read_bound(self.folder.delivery)
+        try:
+            return Delivery(**content) if owner and owner == self.last_policy_name()[0] else None
+        except TypeError as error:
+            raise InputError(f"{self.folder.delivery} is damaged ({error}).") from None
+
+    def finding(self, path: Path) -> dict[str, Any] | None:
+        """Its front or its certificate, if that is of its present policy."""
+        owner, content = read_bound(path)
+        names = self.last_policy_name() if path == self.folder.front else self.policy_name()
+        return content if owner == names[0] else None
 
     def relabel(self, label: str) -> None:
         if label != self.settings.label:

@@ -128,7 +128,7 @@ def plan_training(
             trainer = Trainer(
                 task, settings, identity, folder, group, device, display, resources, callback
             )
-            trainer.agent.learner.adopt(parent.networks if parent else {})
+            trainer.agent.adopt(parent.networks if parent else {})
             yield from trainer.start(stop)
         group.poll(None)  # the leader has written everything
         return _with_code(folder.path, task, settings)
@@ -179,7 +179,7 @@ def plan_resume(
                 task, settings, run.identity, folder, group, device, display, resources, callback
             )
             if saved is None:
-                trainer.agent.learner.adopt(_first_networks(run))
+                trainer.agent.adopt(_first_networks(run))
             else:
                 saved = migrated(saved, run.settings, trainer.agent.state())
             if shown:

@@ -21,7 +21,9 @@ from fastc3po.learning.context import LogRow
 from fastc3po.learning.iteration import Iteration, learner_bytes
 from fastc3po.learning.storage.replay import ReplayBuffer
 from fastc3po.runs.evaluation.export import require_exportable
+from fastc3po.runs.evaluation.front import middle_of, range_of
 from fastc3po.runs.evaluation.play import batch_size, play
+from fastc3po.runs.evaluation.proving_ground import acting
 from fastc3po.runs.evaluation.summary import summarise
 from fastc3po.runs.identity.facts import Identity
 from fastc3po.runs.identity.relevance import unused_settings
@@ -33,6 +35,7 @@ from fastc3po.runs.store.folder import RunFolder
 from fastc3po.runs.store.metrics_log import MetricsLog, tensorboard_writer
 from fastc3po.runs.store.replay_files import ReplayFiles
 from fastc3po.runs.training.compile_choice import choose_compilation, choose_kernels
+from fastc3po.runs.training.delivery import Deliverer
 from fastc3po.runs.training.keeper import Keeper
 from fastc3po.runs.training.status import StatusLine
 from fastc3po.state import State, section
@@ -89,6 +92,8 @@ class Trainer:
             )
         self.agent = Agent(task, settings, device, compilation, group)
         self._iteration = Iteration(task, worlds, self.agent)
+        self._deliverer = Deliverer(task, self._iteration, folder, identity.digest)
+        resources.callback(self._deliverer.close)
         self._replays = [
             ReplayFiles(buffer, folder.replay / name, identity.digest)
             for name, buffer in self.agent.members(ReplayBuffer).items()
@@ -152,6 +157,7 @@ class Trainer:
             cause = f"Physics went from revision {revision} to {today}"
         try:
             self._iteration.restore(saved, keep_worlds=cause is None)
+            self._deliverer.restore(saved)
         except (KeyError, ValueError) as error:
             if is_out_of_memory(error):
                 raise
@@ -179,7 +185,7 @@ class Trainer:
             before = iteration.step
             iteration.launch()
             yield
-            metrics = iteration.read()
+            metrics = iteration.read() | self._deliverer.check(before)
             if self._log:
                 every = settings.eval_every
                 if every and (iteration.step // every > before // every or iteration.finished):
@@ -189,14 +195,27 @@ class Trainer:
                 while self._unrecorded:
                     self._folder.note_fallback(self._unrecorded.pop(0))
             unsaved_after_next = 2 * iteration.step - before - (self._saved_step or 0)
-            if iteration.finished or unsaved_after_next > settings.steps / _CHECKPOINTS:
-                self._save()
             self._display.update(iteration.step, line.after(metrics))
+            if iteration.finished:
+                self._finish()
+            elif unsaved_after_next > settings.steps / _CHECKPOINTS:
+                self._save()
             if self._callback and self._log:
                 self._callback(metrics | {"seed": settings.seed})
 
+    def _finish(self) -> None:
+        try:
+            if self._log:
+                self._folder.require_unmoved()
+                self._deliverer.deliver(self._display.say)
+        except (InputError, TrainingError):
+            self._save()  # What was learnt must not be lost with its measurement.
+            raise
+        self._save()
+
     def _save(self) -> None:
         state, is_finished = self._iteration.state(), self._iteration.finished
+        state |= self._deliverer.state()
         if self._log:
             self._folder.require_unmoved()
         for each in [] if is_finished else self._replays:
@@ -220,7 +239,9 @@ class Trainer:
 
     def _test(self) -> LogRow:
         task, settings = self._task, self._settings
-        sums = play(self._test_worlds, self.agent.policy, task, settings.eval_episodes, seed=0)
+        policy = self.agent.policy
+        with acting(policy, False, **middle_of(policy)):
+            sums = play(self._test_worlds, policy, task, settings.eval_episodes, seed=0)
         test = summarise(sums, task, settings, {})
         self._folder.require_unmoved()
         self._keeper.offer(self.agent.policy, self._iteration.step, test)
@@ -241,11 +262,16 @@ class Trainer:
         batch += f", with actions held for {settings.action_repeat}" * (settings.action_repeat > 1)
         constrained = find_algorithm(settings.algo).constrained
         limit = f", cost limit {settings.cost_limit:g}" if constrained else ""
-        limit += f" on its {settings.cost_risk}" * (settings.cost_tail_share < 1)
+        limit += f" on its {settings.cost_risk}" * (settings.limit.share < 1)
+        penalty = f"{settings.penalty:g}"
+        if range_of(self.agent.policy):
+            penalty = (
+                settings.penalty_range.replace(",", " to ") or "in a range that follows the limit"
+            )
         processes = f" in {self._group.size} processes" if self._group.size > 1 else ""
         self._display.say(
             f"Training {self._task.name} with {settings.algo}, risk {settings.risk}, penalty "
-            f"{settings.penalty:g}{limit}: {settings.total_steps:,} steps, in batches of {batch}\n"
+            f"{penalty}{limit}: {settings.total_steps:,} steps, in batches of {batch}\n"
             f"Device {found['device']}{processes}, engine {settings.engine}, "
             f"kernels {found['kernels']}, folder {self._folder.path}\nPath: {found['path']}"
         )

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastc3po.devices import resolve_device
 from fastc3po.errors import InputError
+from fastc3po.runs.evaluation.front import middle_of
 from fastc3po.runs.evaluation.play import batch_size
 from fastc3po.runs.evaluation.scores import DEFAULT_EPISODES, kept_scores
 from fastc3po.runs.run import Run, score
@@ -26,7 +27,7 @@ def replay(
     device_name: str,
     algo: str | None = None,
 ) -> str:
-    """Write the GIF `out` of the worst, median or best episode. Returns what it shows."""
+    """Write the GIF `out` of an episode, by its rank or its number. Returns what it shows."""
     if out.suffix.lower() != ".gif":
         raise InputError(f"A replay is a GIF: end --out in .gif, not {out.name!r}.")
     require_output(out, ANIMATION)
@@ -37,6 +38,11 @@ def replay(
         raise InputError(f"Replay draws only fastc3po's own tasks, and {task.name} is not one.")
     device = resolve_device(device_name)
     policy, _ = run.read_policy()
+    policy.defaults = middle_of(policy) | policy.defaults
+    if policy.is_random:
+        raise InputError(
+            f"The policy of {path} is random, so no episode of it can be played again."
+        )
 
     scores = kept_scores(run)
     # The worst episode under older physics need not be bad under today's.
@@ -46,7 +52,12 @@ def replay(
         count = episodes or (len(scores.returns) if scores else DEFAULT_EPISODES)
         scores = score(opened, count, device_name, keep=keep)
     outcomes = scores.outcomes(settings.penalty)
-    episode = choose(outcomes, which)
+    if which.isdigit() and int(which) >= len(outcomes):
+        raise InputError(
+            f"Its {len(outcomes):,} episodes are numbered from 0. Pass more --episodes."
+        )
+    episode = choose(outcomes, scores.costs, which)
+    which = f"no. {which}" if which.isdigit() else which
 
     from fastc3po.study.replay.trace import record
 
@@ -57,8 +68,9 @@ def replay(
 
     reward, cost = trace.rewards.sum(), trace.costs.sum()
     outcome = reward - settings.penalty * cost
+    rank = f", the {which}" * which.isalpha()
     shown = (
-        f"Wrote {out}: episode {episode}, the {which} of {len(outcomes):,}, with return "
+        f"Wrote {out}: episode {episode}{rank} of {len(outcomes):,}, with return "
         f"{reward:.2f}, cost {cost:g} and outcome {outcome:.2f}."
     )
     if abs(outcome - outcomes[episode]) < 0.005:
@@ -69,7 +81,9 @@ def replay(
     )
 
 
-def choose(outcomes: Floats, which: str) -> int:
-    """The index in `outcomes` [E]. Of two middle episodes, the median is the worse."""
+def choose(outcomes: Floats, costs: Floats, which: str) -> int:
+    """The index in `outcomes` and `costs` [E]. Of two middle episodes, the median is the worse."""
+    if which == "costliest" or which.isdigit():
+        return int(which) if which.isdigit() else int(costs.argmax())
     ranks = {"worst": 0, "median": (len(outcomes) - 1) // 2, "best": -1}
     return int(np.argsort(outcomes, kind="stable")[ranks[which]])

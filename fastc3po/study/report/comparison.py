@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fastc3po.config.settings import Settings
+from fastc3po.risk.limits import Limit
 from fastc3po.runs.evaluation.scores import Scores
-from fastc3po.runs.evaluation.summary import cost_objective
 from fastc3po.study.records import Record
 from fastc3po.study.statistics import Estimate, describe, estimate
 from fastc3po.study.text import printable
@@ -23,7 +23,11 @@ class Sample:
     scores: list[Scores]  # one for each seed
     penalty: float
     cost_limit: float | None
-    tail_share: float  # of episodes, the costliest share whose mean the limit binds
+    cost_risk: str
+
+    @property
+    def tail_share(self) -> float:
+        return Limit(0, self.cost_risk).share
 
     @cached_property
     def statistics(self) -> dict[str, dict[str, Estimate]]:
@@ -45,11 +49,14 @@ class Sample:
 
     @property
     def limited_cost(self) -> float:
-        return cost_objective(np.concatenate([seed.costs for seed in self.scores]), self.tail_share)
+        return Limit(0, self.cost_risk).statistic(
+            np.concatenate([seed.costs for seed in self.scores])
+        )
 
     @property
     def limit_name(self) -> str:
-        on_tail = f" on the worst {100 * self.tail_share:g}%" * (self.tail_share < 1)
+        part = "in all but" if self.cost_risk.startswith("chance") else "on the worst"
+        on_tail = f" {part} {100 * self.tail_share:g}%" * (self.tail_share < 1)
         return "" if self.cost_limit is None else f"{self.cost_limit:g}{on_tail}"
 
 
@@ -186,5 +193,5 @@ def _one_per_seed(records: Sequence[Record]) -> list[Scores]:
 
 def _variant(label: str, records: list[Record], penalty: float) -> Variant:
     records = sorted(records, key=lambda record: record.settings.seed)
-    limit = records[0].cost_limit, records[0].settings.cost_tail_share
+    limit = records[0].cost_limit, records[0].choices.get("cost_risk", "neutral")
     return Variant(label, records, Sample(_one_per_seed(records), penalty, *limit))

@@ -66,6 +66,10 @@ def _cost_curve(curves: dict[str, dict[str, Band]], shown: Shown, axes: Axes) ->
 def _trade_off(shown: Shown, axes: Axes) -> None:
     axes.set(title="Return against cost", xlabel="mean cost", ylabel="mean return")
     evaluated = {colour: each.sample for colour, each in shown.items() if each.scores}
+    for colour, variant in shown.items():
+        for points in filter(None, (record.front for record in variant.records)):
+            curve = ([point[key] for point in points] for key in ("cost", "return"))
+            axes.plot(*curve, color=colour, lw=0.8, alpha=0.6)
     for colour, sample in evaluated.items():
         seeds = np.array([[seed.costs.mean(), seed.returns.mean()] for seed in sample.scores])
         axes.plot(*seeds.T, ".", color=colour, alpha=0.5)

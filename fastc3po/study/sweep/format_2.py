@@ -17,7 +17,7 @@ _OURS = {
     "engine": "mjx", "action_repeat": 1, "optimiser": "adam", "bound_penalty": 0.0, "worlds": 1024,
     "window": 32, "epochs": 4, "minibatches": 16, "final_noise": 0.0, "peak_noise": 6.0,
     "policy_lr": 2e-3, "value_lr": 2e-3, "gamma": 0.995, "lam": 0.95, "activation": "silu",
-    "initial_drive": 0.0,
+    "initial_drive": 0.0, "checks": 0,
 }
 _BOUNDED = {"peak_noise": 0.0, "activation": "tanh", "gamma": 0.99, "lam": 0.9, "ease_in": 0.0}
 # fmt: on
@@ -41,7 +41,7 @@ def format_2_digest(
 def _defaults(task: TrainingTask, settings: Settings) -> dict[str, Any]:
     """Those that have changed, for a request that today gives `settings`."""
     if not task.is_native:
-        return {}
+        return {"checks": 0}
     algorithm, values = find_algorithm(settings.algo), dict(_OURS)
     values |= {"worlds": 32} if settings.outcome == "episode" else {}
     values |= {} if can_set_noise(settings) else {"peak_noise": 0.0}

@@ -110,8 +110,8 @@ def read_grid(path: Path) -> list[Trial]:
 def _alternatives(key: str, value: Any) -> list[Any]:
     if not isinstance(value, list):
         return [value]
-    one_network = key.lower() == "hidden" and all(isinstance(each, int | float) for each in value)
-    return [value] if one_network else value
+    takes_a_list = setting_name(key) in ("hidden", "penalty_range")
+    return [value] if takes_a_list and all(isinstance(x, int | float) for x in value) else value
 
 
 def _read_axis(path: Path, name: str, values: list[Any]) -> list[Any]:

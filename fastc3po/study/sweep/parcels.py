@@ -13,7 +13,12 @@ def pack(path: Path) -> Parcel:
     """A state that can be resumed, even while training goes on."""
     folder = RunFolder(path)
     files = [folder.config, folder.record, folder.metrics, *folder.tensorboard.glob("*")]
-    files += folder.policies.glob("*.safetensors")
+    files += [
+        *folder.policies.glob("*.safetensors"),
+        folder.delivery,
+        folder.certificate,
+        folder.front,
+    ]
     files += [folder.checkpoint, folder.evaluation, *folder.evaluations.glob("*.json")]
     # Metrics may be ahead of the checkpoint but never behind it. So read them later, and write
     # them earlier.

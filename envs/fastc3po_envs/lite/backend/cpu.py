@@ -15,7 +15,7 @@ import numpy as np
 
 from fastc3po_envs.lite.backend.launch import example_arguments
 from fastc3po_envs.lite.backend.pipeline import load_kernel
-from fastc3po_envs.lite.model import build_model, scratch_shapes
+from fastc3po_envs.lite.model import build_layouts, build_model, scratch_shapes
 from fastc3po_envs.lite.records import Batch
 from fastc3po_envs.lite.rules.step import run_worlds
 from fastc3po_envs.process import allowed_threads
@@ -29,7 +29,7 @@ _FEWEST_PER_THREAD = {"point": 64, "car": 8}  # Fewer are done before a thread h
 class Cpu:
     def __init__(self, task: Task) -> None:
         self._threads = allowed_threads()
-        self._model = build_model(task, self._threads)
+        self._model, self._layouts = build_model(task, self._threads), build_layouts(task)
         self._fewest = _FEWEST_PER_THREAD[task.robot]
         self._scratch = [np.zeros((self._threads, *shape), t) for shape, t in scratch_shapes(task)]
         self._no_steps = self.empty((0,), np.float32)
@@ -62,7 +62,7 @@ class Cpu:
         if self._process != os.getpid():  # A fork has none of its parent's threads.
             self._start_threads()
         kernel, threads = _kernel(), max(1, min(self._threads, len(worlds) // self._fewest))
-        batch = Batch(self._model, worlds, things, steps_taken, *self._scratch)
+        batch = Batch(self._model, self._layouts, worlds, things, steps_taken, *self._scratch)
         shared = (command, batch, actions, paused, out)
         with self._lock:
             if threads == 1:

@@ -16,7 +16,7 @@ from numba.core import serialize
 from numba.core.caching import NullCache
 
 from fastc3po_envs import cache
-from fastc3po_envs.lite.model import build_model, most_gpu_threads, scratch_shapes
+from fastc3po_envs.lite.model import build_layouts, build_model, most_gpu_threads, scratch_shapes
 from fastc3po_envs.lite.records import Batch
 from fastc3po_envs.lite.rules.step import run_worlds
 from fastc3po_envs.task import Task
@@ -93,6 +93,8 @@ class Cuda:
         self._most_threads = most_gpu_threads(task)
         self._scratch: list[Any] = []
         self._no_steps = self.empty((0,), np.float32)
+        layouts = build_layouts(task)  # An empty array has no address to copy to.
+        self._layouts = self.put(layouts) if layouts.size else self.empty(layouts.shape, np.float32)
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
         return cuda.device_array(shape, dtype, stream=self._stream())
@@ -134,7 +136,7 @@ class Cuda:
         spread = _WARP
         while spread > 1 and threads * spread > _BUSY_WARPS * _WARP:
             spread //= 2
-        batch = Batch(self._model, worlds, things, steps_taken, *self._scratch)
+        batch = Batch(self._model, self._layouts, worlds, things, steps_taken, *self._scratch)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Grid size")  # Few worlds are the caller's choice.
             launch = _kernel()[-(-threads * spread // _BLOCK), _BLOCK, self._stream()]

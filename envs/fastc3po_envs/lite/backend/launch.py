@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastc3po_envs.layout import ORDER
-from fastc3po_envs.lite.model import build_model, scratch_shapes
+from fastc3po_envs.lite.model import build_layouts, build_model, scratch_shapes
 from fastc3po_envs.lite.records import THING, WORLD, Batch
 from fastc3po_envs.task import Task
 from fastc3po_envs.transition import Transition
@@ -46,7 +46,13 @@ def example_arguments() -> tuple[int, Batch, np.ndarray, np.ndarray, Transition]
     """The first of `run_worlds`. Their types are the same for every task and size."""
     task = Task()
     scratch = (np.zeros((1, *shape), dtype) for shape, dtype in scratch_shapes(task))
-    batch = Batch(build_model(task), *blank_state(task, 1), np.zeros(1, np.float32), *scratch)
+    batch = Batch(
+        build_model(task),
+        build_layouts(task),
+        *blank_state(task, 1),
+        np.zeros(1, np.float32),
+        *scratch,
+    )
     return (
         0,
         batch,

@@ -3,13 +3,14 @@
 import numpy as np
 
 from fastc3po_envs.layout import (
+    ANY_YAW,
     ATTEMPTS_PER_KEY,
     DRAWS,
     GOAL_DRAWS,
     SPLITMIX_ROUNDS,
     SPLITMIX_STRIDE,
 )
-from fastc3po_envs.lite.backend.jit import compiled, inlined
+from fastc3po_envs.lite.backend.jit import compiled, inlined, single
 from fastc3po_envs.lite.records import AGENT, BUTTONS, GOAL, GREMLINS, LANES, NONE, Record, Scene
 from fastc3po_envs.lite.rules.threefry import (
     WORD,
@@ -19,10 +20,12 @@ from fastc3po_envs.lite.rules.threefry import (
     key_of,
     random_angle,
     random_word,
+    uniform,
 )
 from fastc3po_envs.lite.solver.blocks import whole_lanes
-from fastc3po_envs.rules import LAYOUT_STREAM, NEXT_EPISODE_STREAM
+from fastc3po_envs.rules import LAYOUT_SET_STREAM, LAYOUT_STREAM, NEXT_EPISODE_STREAM
 
+_ANY_YAW = single(ANY_YAW)
 _PLACES, _YAWS, _FIRST_GOAL = range(3)  # The streams of a layout's key.
 
 
@@ -53,6 +56,21 @@ def draw_layout(scene: Scene) -> None:
         # The goal placed above only held room. It stays if no other place is found.
         draw_goal(scene, fold_in(key, _FIRST_GOAL))
     goal.start[0], goal.start[1] = goal.centre[0], goal.centre[1]
+
+
+@compiled
+def take_from_set(scene: Scene, layouts: np.ndarray) -> None:
+    """In its share of episodes, one of `layouts` [K, M + 1, 3] replaces the one that was drawn."""
+    key, count = fold_in(key_of(scene.world.key), LAYOUT_SET_STREAM), len(scene.things)
+    if uniform(fold_in(key, 0), 0) < layouts[0, count, 1]:
+        chosen = below(fold_in(key, 1), len(layouts))
+        scene.world.goal_button = np.int32(layouts[chosen, count, 0])
+        for index in range(count):
+            thing = scene.things[index]
+            thing.centre[0] = thing.start[0] = layouts[chosen, index, 0]
+            thing.centre[1] = thing.start[1] = layouts[chosen, index, 1]
+            if layouts[chosen, index, 2] < _ANY_YAW:
+                thing.start[2] = layouts[chosen, index, 2]
 
 
 @compiled

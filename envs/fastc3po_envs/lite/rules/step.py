@@ -23,7 +23,7 @@ from fastc3po_envs.lite.records import (
     Scene,
 )
 from fastc3po_envs.lite.rules.conditions import set_conditions
-from fastc3po_envs.lite.rules.layout import draw_goal, draw_layout, try_next_layout
+from fastc3po_envs.lite.rules.layout import draw_goal, draw_layout, take_from_set, try_next_layout
 from fastc3po_envs.lite.rules.lidar import read_lidars
 from fastc3po_envs.lite.rules.threefry import below, fold_in, key_of, normal_pair
 from fastc3po_envs.lite.vectors import clip, dot, length, level, subtract, vector
@@ -66,19 +66,21 @@ def run_worlds(
                 if lowest.varies and command & ACT:
                     set_conditions(lowest, model, world)
                 scene = Scene(model, world, things, tally, pairs, contacts, cells)
-                steps = _hold(command, scene, actions, out, row)
+                steps = _hold(command, scene, batch.layouts, actions, out, row)
                 if command >= AGAIN:
                     batch.steps_taken[row] = np.float32(steps)
 
 
 @inlined
-def _hold(command: int, scene: Scene, actions: np.ndarray, out: Transition, row: int) -> int:
+def _hold(
+    command: int, scene: Scene, layouts: np.ndarray, actions: np.ndarray, out: Transition, row: int
+) -> int:
     """Gives how many times it ran, and leaves the sums of those steps in `out`."""
     most, sums = 1 + command // AGAIN, scene.tally.held_costs
     steps, reward, cost, dropped = 0, 0.0, 0.0, 0
     while True:
         steps += 1
-        _run(command, scene, actions, out, row, steps == most)
+        _run(command, scene, layouts, actions, out, row, steps == most)
         if steps > 1:
             out.reward[row] += reward
             out.cost[row] += cost
@@ -93,7 +95,13 @@ def _hold(command: int, scene: Scene, actions: np.ndarray, out: Transition, row:
 
 @inlined
 def _run(
-    command: int, scene: Scene, actions: np.ndarray, out: Transition, row: int, is_last: bool
+    command: int,
+    scene: Scene,
+    layouts: np.ndarray,
+    actions: np.ndarray,
+    out: Transition,
+    row: int,
+    is_last: bool,
 ) -> None:
     """Within a hold, only the step that `is_last`, or that ends the episode, is observed."""
     world, obs, final_obs = scene.world, out.obs[row], out.final_obs[row]
@@ -134,6 +142,8 @@ def _run(
 
     if command & DRAW:
         draw_layout(scene)
+        if len(layouts):
+            take_from_set(scene, layouts)
     if command & START:
         place(scene)
         world.step, world.goals_reached, world.button_timer = first_step, 0, 0

@@ -1,0 +1,109 @@
+"""The commands that set a policy to a limit, and certify it."""
+
+import json
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import tyro
+
+import fastc3po
+from fastc3po.cli.options import Algo, RunArgument, option
+
+Device = Annotated[str, tyro.conf.arg(metavar="DEVICE", help="auto, cpu or cuda.")]
+Engine = Annotated[
+    str | None, option("ENGINE", "auto, lite, mjx or safety-gymnasium. (default: the run's)")
+]
+Json = Annotated[bool, tyro.conf.arg(help="Print one JSON object in place of the text.")]
+Risk = Annotated[
+    str | None, option("RISK", "neutral, cvar:ALPHA or chance:ALPHA. (default: the run's)")
+]
+Task = Annotated[
+    str | None, option("TASK", "Another task with the same senses, or your own code again.")
+]
+
+
+def _options(command: object) -> dict[str, Any]:
+    return {name: x for name, x in vars(command).items() if name not in ("run", "json")}
+
+
+@dataclass
+class _Front:
+    """Show return against cost, over a policy's range of penalties."""
+
+    run: RunArgument
+    """The run folder."""
+    episodes: Annotated[str, tyro.conf.arg(metavar="N")] = "400"
+    """At each penalty."""
+    out: Annotated[str | None, option("FILE")] = None
+    """Also write a figure (.png, .pdf, .svg) or the table (.csv)."""
+    json: Json = False
+    engine: Engine = None
+    task: Task = None
+    algo: Algo = None
+    device: Device = "auto"
+
+    def __call__(self) -> int:
+        front = fastc3po.Run(self.run).front(**_options(self))
+        print(json.dumps(front.summary) if self.json else front)
+        return 0
+
+
+@dataclass
+class _Calibrate:
+    """Pick and store the penalty at which a policy with a range keeps a limit."""
+
+    run: RunArgument
+    """The run folder."""
+    cost_limit: Annotated[str, tyro.conf.arg(metavar="L")]
+    """The limit on an episode's cost."""
+    cost_risk: Risk = None
+    episodes: Annotated[str | None, option("N")] = None
+    """Of the certificate to prepare for. With more, it can aim nearer. (default: as certify)"""
+    task: Task = None
+    algo: Algo = None
+    device: Device = "auto"
+
+    def __call__(self) -> int:
+        print(fastc3po.Run(self.run).calibrate(**_options(self)))
+        print(f"Stored. Certify it with: fastc3po certify {shlex.quote(self.run)}")
+        return 0
+
+
+@dataclass
+class _Certify:
+    """Say whether a policy keeps a limit, from fresh layouts. If not surely, the status is 1."""
+
+    run: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN|FILE.onnx")]
+    """A run folder, or an exported model."""
+    cost_limit: Annotated[str | None, option("L")] = None
+    """The limit on an episode's cost. (default: the run's)"""
+    cost_risk: Risk = None
+    confidence: Annotated[str, tyro.conf.arg(metavar="C")] = "0.95"
+    """From 0.5 to 0.999999."""
+    episodes: Annotated[str | None, option("N")] = None
+    """Fix it before you look. (default: 4,000 for a mean, more for a tail, fewer outside)"""
+    failures_out: Annotated[str | None, option("FILE.toml")] = None
+    """Also write the layouts that cost over the limit, as a task to fine-tune on."""
+    json: Json = False
+    engine: Engine = None
+    task: Task = None
+    algo: Algo = None
+    device: Device = "auto"
+
+    def __call__(self) -> int:
+        options, path = _options(self), Path(self.run).expanduser()
+        if path.is_file() or path.suffix.lower() == ".onnx":
+            if options.pop("algo"):
+                raise fastc3po.InputError("An exported model needs no --algo. Leave it out.")
+            certificate = fastc3po.certify_model(path, **options)
+        else:
+            certificate = fastc3po.Run(path).certify(**options)
+        print(json.dumps(certificate.summary) if self.json else certificate)
+        if self.failures_out and not self.json:
+            print(f"Wrote {certificate.summary['failures']:,} layouts to {self.failures_out}")
+        return int(not certificate.holds)
+
+
+COMMANDS: dict[str, Any] = {"front": _Front, "calibrate": _Calibrate, "certify": _Certify}
