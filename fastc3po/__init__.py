@@ -9,9 +9,10 @@ from fastc3po.errors import InputError, TrainingError
 if TYPE_CHECKING:
     from fastc3po.models.policy import Policy
     from fastc3po.runs.evaluation.certificate import Certificate
+    from fastc3po.runs.evaluation.certify import certify_model
     from fastc3po.runs.evaluation.front import Front
     from fastc3po.runs.evaluation.summary import Evaluation
-    from fastc3po.runs.run import Run, certify_model, load
+    from fastc3po.runs.run import Run, load
     from fastc3po.runs.training.launch import resume, train
     from fastc3po.worlds.engines import make_worlds
 
@@ -35,7 +36,7 @@ __all__ = [
 _LAZY = {
     "Certificate": "runs.evaluation.certificate",
     "Front": "runs.evaluation.front",
-    "certify_model": "runs.run",
+    "certify_model": "runs.evaluation.certify",
     "Evaluation": "runs.evaluation.summary",
     "Policy": "models.policy",
     "Run": "runs.run",

@@ -9,11 +9,10 @@ from pathlib import Path
 
 import torch
 
-from fastc3po.config.readers import choice, real, whole
+from fastc3po.config.readers import real, whole
 from fastc3po.config.settings import (
     GYM_ENGINE,
     MAX_EPISODES,
-    Settings,
     read_device,
     read_seed,
     read_settings,
@@ -23,10 +22,15 @@ from fastc3po.errors import InputError
 from fastc3po.learning.algorithm import Algorithm
 from fastc3po.models.policy import Policy
 from fastc3po.risk.limits import CONFIDENCE, Limit
-from fastc3po.runs.evaluation.certificate import Certificate, certify
+from fastc3po.runs.evaluation.arguments import (
+    choose_engine,
+    limit_over,
+    open_ground,
+    usual_episodes,
+)
+from fastc3po.runs.evaluation.certificate import Certificate
+from fastc3po.runs.evaluation.certify import certify_as_asked
 from fastc3po.runs.evaluation.export import to_onnx
-from fastc3po.runs.evaluation.exported import ExportedPolicy
-from fastc3po.runs.evaluation.failures import require_failures_file, write_failures
 from fastc3po.runs.evaluation.front import (
     Calibration,
     Front,
@@ -38,7 +42,7 @@ from fastc3po.runs.evaluation.front import (
     survey,
 )
 from fastc3po.runs.evaluation.front_figure import require_front_file, write_front
-from fastc3po.runs.evaluation.play import Player, batch_size, play
+from fastc3po.runs.evaluation.play import batch_size, play
 from fastc3po.runs.evaluation.proving_ground import ProvingGround
 from fastc3po.runs.evaluation.scores import Scores, keep_scores, kept_scores, scores_of
 from fastc3po.runs.evaluation.summary import Evaluation, format_csv, summarise
@@ -52,9 +56,6 @@ from fastc3po.worlds.protocol import TrainingWorlds
 from fastc3po.worlds.tasks import TaskArgument
 from fastc3po.worlds.training_task import TrainingTask
 from fastc3po_envs.process import allowed_threads
-from fastc3po_envs.worlds import AUTO
-
-_DEAR_EPISODES = 400  # of a certificate, where each world is stepped alone
 
 
 class Run:
@@ -102,7 +103,7 @@ class Run:
         run.use_algorithm(algo)
         task, device = run.fitting_task(task), read_device("device", device)
         is_own = run.is_own(task)
-        engine = _engine_for(task, engine, run.settings.engine, episodes, device)
+        engine = choose_engine(task, engine, run.settings.engine, episodes, device)
         table = None if episodes_out is None else Path(episodes_out).expanduser()
         if table:
             require_output(table, EPISODES)
@@ -157,11 +158,7 @@ class Run:
         if path:
             require_front_file(path)
         run.use_algorithm(algo)
-        (policy, _), (name, _), task = (
-            run.read_policy(),
-            run.last_policy_name(),
-            run.fitting_task(task),
-        )
+        policy, name, task = run.read_policy()[0], run.last_policy_name()[0], run.fitting_task(task)
         require_range(policy, self.path)
         with closing(self._ground(task, engine, episodes, device, progress)) as ground:
             samples = survey(ground, policy.to(ground.device), episodes, name, policy.is_random)
@@ -189,11 +186,8 @@ class Run:
         if not run.is_own(task := run.fitting_task(task)):
             raise InputError(f"A calibration is for the run's own task, {run.task.name}.")
         with run.folder.locked():
-            (policy, _), (name, _), earlier = (
-                run.read_policy("last"),
-                run.last_policy_name(),
-                run.delivery(),
-            )
+            policy, earlier = run.read_policy("last")[0], run.delivery()
+            name = run.last_policy_name()[0]
             delivery, found, front = self._calibrate(
                 policy, limit, task, None, episodes, device, progress
             )
@@ -224,16 +218,20 @@ class Run:
         policy.defaults = middle_of(policy) | policy.defaults
         count = self._certified_episodes(task, engine, limit) if episodes is None else episodes
         with closing(self._ground(task, engine, count, device, progress)) as ground:
-            certificate = _certify(
+            certificate = certify_as_asked(
                 ground, policy.to(ground.device), limit, name, confidence, failures_out
             )
-        if self._is_standard(ground) and limit == self._limit(None, None):
+        # A quick look must not replace the certificate that an export carries.
+        is_no_smaller = (
+            not (kept := self.certificate) or kept.summary["episodes"] <= ground.episodes
+        )
+        if is_no_smaller and self._is_standard(ground) and limit == self._limit(None, None):
             write_bound(run.folder.certificate, name, certificate.summary)
         return certificate
 
     @property
     def certificate(self) -> Certificate | None:
-        """The latest for the delivered policy, on the run's own task, engine and limit."""
+        """The largest for the delivered policy, on the run's own task, engine and limit."""
         summary = self.stored.finding(self.stored.folder.certificate)
         return Certificate(summary) if summary else None
 
@@ -260,9 +258,7 @@ class Run:
         limit, certificate = self._limit(None, None), self.certificate
         facts = {
             "task": run.task.entry,
-            "task_has_code": any(
-                f"code.{name}" in run.identity.facts for name in run.config.python_functions
-            ),
+            "task_has_code": bool(run.config.python_functions),
             "channels": run.task.channels,
             "control_period": run.task.control_period,
             "step": step,
@@ -279,7 +275,7 @@ class Run:
 
     def _limit(self, level: float | None, risk: str | None) -> Limit:
         """As given, or else as calibrated, or else as trained."""
-        return _limit_over((self.stored.delivery() or self.stored.settings).limit, level, risk)
+        return limit_over((self.stored.delivery() or self.stored.settings).limit, level, risk)
 
     def _penalty_in_range(self, policy: Policy, given: float) -> float:
         low, high = require_range(policy, self.path)
@@ -300,10 +296,8 @@ class Run:
         require_range(policy, self.path)
         count = self._certified_episodes(task, engine, limit) if episodes is None else episodes
         with closing(self._ground(task, engine, count, device, progress)) as ground:
-            delivery, name = (
-                Delivery(limit.level, limit.risk, ground.episodes),
-                self.stored.last_policy_name()[0],
-            )
+            delivery = Delivery(limit.level, limit.risk, ground.episodes)
+            name = self.stored.last_policy_name()[0]
             delivery, found, front = calibrated(ground, policy.to(ground.device), delivery, name)
         if found.least_limit > limit.level:
             raise InputError(
@@ -316,7 +310,7 @@ class Run:
 
     def _certified_episodes(self, task: TrainingTask, engine: str | None, limit: Limit) -> int:
         delivery = self.stored.delivery()
-        usual = _usual_episodes(task, engine, limit)
+        usual = usual_episodes(task, engine, limit)
         if delivery and engine not in task.other_engines:  # Its margin was reckoned for so many.
             return max(usual, delivery.episodes) if task.is_native else delivery.episodes
         return usual
@@ -330,7 +324,9 @@ class Run:
         self, task: TrainingTask, engine: str | None, episodes: int, device: str, progress: bool
     ) -> ProvingGround:
         settings = self.stored.settings
-        return _ground(task, engine, episodes, device, progress, settings.engine, settings.worlds)
+        return open_ground(
+            task, engine, episodes, device, progress, settings.engine, settings.worlds
+        )
 
     def _open(self, task: TrainingTask, engine: str, episodes: int, device: str) -> TrainingWorlds:
         run = self.stored
@@ -344,29 +340,6 @@ class Run:
             )
         place = resolve_device(device)
         return task.open_on(engine, batch_size(task, episodes, run.settings.worlds, place), place)
-
-
-def certify_model(
-    path: str | PathLike[str],
-    cost_limit: float | None = None,
-    cost_risk: str | None = None,
-    *,
-    confidence: float = CONFIDENCE,
-    episodes: int | None = None,
-    engine: str | None = None,
-    task: TaskArgument | None = None,
-    device: str = "auto",
-    failures_out: str | PathLike[str] | None = None,
-    progress: bool = True,
-) -> Certificate:
-    """`Run.certify` for an ONNX file. Its metadata gives the task and the limit by default."""
-    policy = ExportedPolicy(Path(path).expanduser())
-    own = (policy.facts.get(name) for name in ("cost_limit", "cost_risk"))
-    limit = _limit_over(_limit_over(Settings().limit, *own), cost_limit, cost_risk)
-    task = policy.fitting_task(task)
-    count = _usual_episodes(task, engine, limit) if episodes is None else episodes
-    with closing(_ground(task, engine, count, device, progress)) as ground:
-        return _certify(ground, policy, limit, policy.name, confidence, failures_out)
 
 
 def score(
@@ -406,54 +379,3 @@ def _ready_to_act(policy: Policy, run: StoredRun) -> Policy:
             stacklevel=3,
         )
     return policy
-
-
-def _limit_over(usual: Limit, level: float | None, risk: str | None) -> Limit:
-    given = read_settings({"cost_limit": level, "cost_risk": risk})
-    return Limit(given.get("cost_limit", usual.level), given.get("cost_risk", usual.risk))
-
-
-def _usual_episodes(task: TrainingTask, engine: str | None, limit: Limit) -> int:
-    is_cheap = task.is_native and engine not in task.other_engines
-    return limit.episodes(task.most_cost) if is_cheap else _DEAR_EPISODES
-
-
-def _engine_for(task: TrainingTask, given: str | None, own: str, episodes: int, device: str) -> str:
-    engine = own if own in task.engines else AUTO
-    if given is not None:
-        engine = choice((AUTO, *task.engines, *task.other_engines))("engine", given)
-    if engine in task.other_engines and device == "cuda":
-        raise InputError(f"{engine} runs on the CPU only. Leave out --device cuda.")
-    return task.engine_for(episodes, resolve_device(device)) if engine == AUTO else engine
-
-
-def _ground(
-    task: TrainingTask,
-    engine: str | None,
-    episodes: int,
-    device: str,
-    progress: bool,
-    own_engine: str = AUTO,
-    own_worlds: int = 8,
-) -> ProvingGround:
-    episodes, device = whole(1, MAX_EPISODES)("episodes", episodes), read_device("device", device)
-    engine = _engine_for(task, engine, own_engine, episodes, device)
-    return ProvingGround(task, engine, resolve_device(device), episodes, own_worlds, progress)
-
-
-def _certify(
-    ground: ProvingGround,
-    policy: Player,
-    limit: Limit,
-    name: str,
-    confidence: float,
-    failures_out: str | PathLike[str] | None,
-) -> Certificate:
-    confidence = real(0.5, 0.999999)("confidence", confidence)
-    path = None if failures_out is None else Path(failures_out).expanduser()
-    if path:
-        require_failures_file(path, ground)
-    certificate, sample = certify(ground, policy, limit, name, confidence)
-    if path:
-        certificate.summary["failures"] = write_failures(path, ground, certificate, sample)
-    return certificate

@@ -70,7 +70,7 @@ def test_the_bound_penalty_draws_back_only_a_mean_past_its_limit(
 @pytest.mark.parametrize(
     ("task", "options", "least"),
     [
-        ("Acrobot-v1", {"steps": "60k"}, -120),
+        pytest.param("Acrobot-v1", {"steps": "60k"}, -120, marks=SLOW),
         *(
             pytest.param(task, {"seed": seed}, least, marks=SLOW)
             for task, least in {"Acrobot-v1": -100, "CartPole-v1": 475, "Pendulum-v1": -250}.items()

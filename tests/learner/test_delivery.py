@@ -145,6 +145,8 @@ def test_a_calibration_is_bound_to_its_checkpoint_and_renews_the_layouts(ranged)
         ranged.calibrate(2, **options)
         assert ranged.certificate is None is kept_scores(ranged.stored)
         seeds += [ranged.certify(**options).summary["seed"] for _ in range(2)]
+    ranged.certify(episodes=9, **options)
+    assert ranged.certificate.summary["episodes"] > 9
     assert seeds[0] == seeds[1] != seeds[2] and min(seeds) >= 2**31
     once = ranged.evaluate(999, cost_limit=4, **options).summary
     assert 3 < once["cost"]["mean"] <= 4 and ranged.stored.delivery().cost_limit == 2
@@ -162,13 +164,12 @@ def test_a_limit_alone_is_enough_in_any_unit(unit):
     assert found["return"] > 0.95 * 20**0.5
 
 
-def test_fine_tuning_goes_on_from_the_parents_penalty():
-    parent = raced(cost_limit=0.3, steps=256 * 10 * 20)
-    child = raced(out="child", init=parent.path, steps=256 * 10 * 20)
-    (first, *_, last), (again, *_) = (
-        [x["penalty"] for x in read_metrics(y)] for y in (parent, child)
-    )
-    assert again == pytest.approx(last, rel=0.3) and last > 2 * first
+def test_fine_tuning_goes_on_from_the_parents_multiplier():
+    options = {"steps": 256 * 10 * 20, "multiplier_gain": 0}
+    parent = raced(cost_limit=0.3, **options)
+    child = raced(out="child", init=parent.path, multiplier_lr=0, **options)
+    first, *_, last = (row["multiplier"] for row in read_metrics(parent))
+    assert read_metrics(child)[0]["multiplier"] == last > 2 * first
 
 
 def test_the_limit_binds_the_delivered_policy_and_not_its_noise():

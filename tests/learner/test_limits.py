@@ -21,6 +21,7 @@ def trained(algo, unit, discrete, **options):
 def test_the_unit_of_cost_changes_nothing(algo):
     # Powers of two, so that rounding is the same too.
     quick = {"steps": 2400} | ({"epochs": 1} if find_algorithm(algo).policy_step else {"reuse": 1})
+    quick["checks"] = 2 * (algo in ("ppo-lag", "ppo-front"))  # The others share those two's.
     small, large = (read_state(trained(algo, 2.0**power, False, **quick)) for power in (-7, 7))
     networks = [key for key in small if key.startswith("policy.actor") or key.endswith("0.weight")]
     torch.testing.assert_close(*({key: each[key] for key in networks} for each in (small, large)))

@@ -16,7 +16,7 @@ from tests.study.test_report import read_table
 PAGE = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
 _, CRITIC, SHIELD, *_ = re.findall(r"```python\n(.*?)```", PAGE, re.S)
 SWEEP = """
-task = "PointGoal1"
+task = "brief.toml"
 algo = ["critic:CRITIC", "shield:SHIELDED", "saute", "ppo"]
 steps = 512
 worlds = 8
@@ -45,6 +45,7 @@ def test_they_are_short_and_use_public_names_only():
 
 def test_they_go_through_a_sweep_into_one_table_and_are_exported(cli, modules):
     Path("sweep.toml").write_text(SWEEP)
+    Path("brief.toml").write_text('base = "PointGoal1"\nepisode_steps = 20\n')
     assert "Finished 4 of 4" in cli("sweep", "sweep.toml", "--out", "runs", "--side-by-side", 4)
     forget("critic"), forget("shield")
     cli("report", "runs")

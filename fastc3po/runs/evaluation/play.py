@@ -33,7 +33,7 @@ class Player(Protocol):
 
 
 class _Watched(TrainingWorlds):
-    """Remembers the last step's actions, reward and cost."""
+    """Remembers the last actions."""
 
     def __init__(self, worlds: TrainingWorlds) -> None:
         self.count, self.device, self._worlds = worlds.count, worlds.device, worlds
@@ -43,7 +43,7 @@ class _Watched(TrainingWorlds):
 
     def step(self, actions: Tensor, paused: Tensor | None = None) -> Step:
         step = self._worlds.step(actions)
-        self.actions, self.scores = actions, (step.reward.clone(), step.cost.clone())
+        self.actions = actions
         return step
 
 
@@ -71,8 +71,7 @@ def play(
     names = ("return", "cost", *_COUNTS, *task.cost_sources, JUMPS)
     limits = torch.tensor([task.spaces.low, task.spaces.high], device=env.device)
     half_range = (limits[1] - limits[0]) / 2
-    # Jumps are of the actions that reach the task, and scores are of its own reward and cost.
-    inner = _Watched(env)
+    inner = _Watched(env)  # Jumps are of the actions that reach the task.
     env = (layers := wrap(inner, policy.wrappers))[-1]
     for name, rows in (item for layer in layers[1:] for item in layer.rows().items()):
         if name in policy.defaults:
@@ -96,7 +95,12 @@ def play(
                 actions, jumped = inner.actions, torch.zeros_like(running)
                 if last is not None and not task.spaces.choices:
                     jumped = ((actions - last).abs() > half_range).any(1)
-                gains = (*inner.scores, running, step.diverged, step.dropped_contacts)
+                own = (
+                    (step.reward, step.cost)
+                    if step.own_cost is None
+                    else (step.own_reward, step.own_cost)
+                )
+                gains: tuple[Any, ...] = (*own, running, step.diverged, step.dropped_contacts)
                 row = torch.column_stack([*gains, step.costs, jumped])
                 totals += row.where(running[:, None], 0)
                 running &= ~(step.terminated | step.truncated)

@@ -208,7 +208,7 @@ class Trainer:
             if self._log:
                 self._folder.require_unmoved()
                 self._deliverer.deliver(self._display.say)
-        except (InputError, TrainingError):
+        except Exception:
             self._save()  # What was learnt must not be lost with its measurement.
             raise
         self._save()
