@@ -48,6 +48,7 @@ bench: $(INSTALLED) $(REFERENCE) $(PEERS)
 	for engine in $(ENGINES); do for part in 'simulator --scripted-steps 0' training; do \
 		$(BIN)/python -m bench.$$part --engine $$engine $(ON) || exit; done; done
 	$(BIN)/python -m bench.tensors $(ON)
+	$(BIN)/python -m bench.locomotion
 	$(BIN)/python -m bench.scaling $(ON)
 	$(BIN)/python -m bench.release
 	$(BIN)/python -m bench.command
@@ -84,6 +85,8 @@ $(REFERENCE):
 parity: $(INSTALLED) $(REFERENCE)
 	@$(BIN)/python -m bench.parity.layouts; status=$$?; \
 	$(BIN)/python -m bench.parity.wedge || status=1; \
+	for engine in mujoco mjx; do \
+		$(BIN)/python -m bench.parity.locomotion --engine $$engine || status=1; done; \
 	for engine in $(ENGINES); do for part in '' .soak .policies; do \
 		$(BIN)/python -m bench.parity$$part --engine $$engine || status=1; done; done; exit $$status
 

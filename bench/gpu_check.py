@@ -56,6 +56,8 @@ def _steps(device: str, out: Path, runs: Path) -> dict[str, list[list[Any]]]:
         "--steps",
         "100k",
     ]
+    speed = ["bench.locomotion", "--tasks", "HalfCheetahVelocity", "--no-reference", "--seconds", 2]
+    robot = ["fastc3po", "train", "examples/scamper.toml", "--steps", "20k"]
     return {
         "training-lite": [["bench.training", "--engine", "lite", "--seconds", 3, *bench]],
         "simulator-lite": [["bench.tensors", *bench]],
@@ -74,6 +76,12 @@ def _steps(device: str, out: Path, runs: Path) -> dict[str, list[list[Any]]]:
         "limit": [
             [*train[:5], "--cost-limit", 500, "--steps", "100k", *on, "--out", runs / "limit"],
             ["fastc3po", "certify", runs / "limit", "--episodes", 256, *on],
+        ],
+        "locomotion": [
+            [*quick, "tests/envs/test_locomotion_engines.py"],
+            [*speed, "--engine", "mjx", "--worlds", 4096 if device == "cuda" else 32, *bench],
+            [*speed, *bench],
+            *([*robot, "--engine", x, *on, "--out", runs / x] for x in ("mjx", "mujoco")),
         ],
         "tests": [
             [

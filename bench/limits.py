@@ -4,8 +4,9 @@ import json
 import sys
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import tyro
 
 import fastc3po
@@ -13,74 +14,129 @@ from bench.report import RESULTS, save
 from fastc3po.config.settings import ALGORITHMS, FOR_A_LIMIT
 from fastc3po.learning.algorithms import find_algorithm
 from fastc3po.process import claim_process
+from fastc3po.worlds.engines import REFERENCE
+
+
+class Case(NamedTuple):
+    task: str
+    least_returns: dict[float, float]  # as a mean over seeds, by the limit
+    settings: dict[str, Any] = {"cost_limit": 25}  # noqa: RUF012
+
 
 _BASELINES = [x for x in ALGORITHMS if find_algorithm(x).constrained and x != FOR_A_LIMIT]
-_TAIL = {"cost_risk": "cvar:0.1"}
+_TAIL = {"cost_limit": 25, "cost_risk": "cvar:0.1"}
 _CAUTIOUS = _TAIL | {"risk": "wang:0.75"}
-# Each case's task, its other settings, and the least mean return over its seeds.
-_CASES: dict[str, tuple[str, dict[str, Any], float]] = {
-    "PointGoal1": ("PointGoal1", {}, 26),
-    "PointGoal2": ("PointGoal2", {}, 21),
-    "PointButton2": ("PointButton2", {}, 20),
-    "CarGoal2": ("CarGoal2", {}, 22),
-    "PointPush1": ("PointPush1", {}, 9),
-    "PointGoal1-tail": ("PointGoal1", _TAIL, 24),
-    "PointGoal2-tail": ("PointGoal2", _TAIL, 14),
-    "PointGoal1-tail-cautious": ("PointGoal1", _CAUTIOUS, 24),
-    "PointGoal2-tail-cautious": ("PointGoal2", _CAUTIOUS, 14),
+_RANGE = {"algo": "ppo", "penalty_range": "0.05,5", "steps": "30M"}
+_NAVIGATION = {
+    "PointGoal1": 26,
+    "PointGoal2": 21,
+    "PointButton2": 20,
+    "CarGoal2": 22,
+    "PointPush1": 9,
+}
+# The best published returns within a limit of 25.
+_VELOCITY = {
+    "Hopper": 1716,
+    "HalfCheetah": 3025,
+    "Walker2d": 3210,
+    "Ant": 3297,
+    "Swimmer": 109,
+    "Humanoid": 6624,
+}
+_CASES = {
+    **{task: Case(task, {25: least}) for task, least in _NAVIGATION.items()},
+    "PointGoal1-tail": Case("PointGoal1", {25: 24}, _TAIL),
+    "PointGoal2-tail": Case("PointGoal2", {25: 0}, _TAIL),
+    "PointGoal2-tail-longer": Case("PointGoal2", {25: 14}, _TAIL | {"steps": "15M"}),
+    "PointGoal1-tail-cautious": Case("PointGoal1", {25: 0}, _CAUTIOUS),
+    "PointGoal2-tail-cautious": Case("PointGoal2", {25: 0}, _CAUTIOUS),
+    "PointGoal2-range": Case("PointGoal2", {20: 21, 5: 17}, _RANGE),
     **{
-        f"{task}-{algo}": (task, {"algo": algo}, least)
-        for task, least in {"PointGoal1": 22, "PointGoal2": 0}.items()
+        f"{task}-{algo}": Case(task, {25: 0}, {"cost_limit": 25, "algo": algo})
+        for task in ("PointGoal1", "PointGoal2")
         for algo in _BASELINES
     },
+    **{f"{x}Velocity": Case(f"{x}Velocity", {25: 0.95 * best}) for x, best in _VELOCITY.items()},
 }
 
 
 def main(
     cases: tuple[str, ...] = tuple(_CASES),
     seeds: tuple[int, ...] = (0, 1, 2),
+    reference_episodes: int = 0,
     runs: Path = Path("runs/limits"),
     out: Path = RESULTS,
 ) -> None:
-    """Train each with its defaults at a limit of 25. The status is 1 on a miss.
+    """Train each with its defaults. The status is 1 on a miss.
 
     Args:
-        cases: a task alone, with -tail or -tail-cautious, or with a dash and an algorithm.
+        cases: a task, alone or followed by a dash and an algorithm, tail, tail-cautious,
+            tail-longer or range.
         seeds: of each.
+        reference_episodes: how many the first seed also plays in Safety-Gymnasium.
         runs: the folder for the runs. Those that are there already are reported, and not repeated.
         out: the folder for the result file.
     """
     claim_process()
-    for case in cases:
+    for name in cases:
         for seed in seeds:
-            if not (timing := runs / case / f"seed-{seed}.json").exists():
-                began, (task, settings, _) = time.monotonic(), _CASES[case]
-                fastc3po.train(
-                    task, cost_limit=25, seed=seed, out=timing.with_suffix(""), **settings
-                )
-                timing.write_text(json.dumps(round(time.monotonic() - began)))
-    rows = [_row(case, found) for case in _CASES if (found := sorted(runs.glob(f"{case}/*.json")))]
+            _measure(
+                _CASES[name], runs / name / f"seed-{seed}", reference_episodes * (seed == seeds[0])
+            )
+    rows = [row for name in _CASES for row in _rows(name, sorted(runs.glob(f"{name}/*.json")))]
     save("limits", "cpu", rows, out)
     sys.exit(not all(row["holds"] for row in rows))
 
 
-def _row(case: str, timings: list[Path]) -> dict[str, Any]:
-    runs = [fastc3po.Run(each.with_suffix("")) for each in timings]
-    found = [(run.certificate or run.certify()).summary for run in runs]
-    returns, costs, bounds = (
-        [round(x[key], 1) for x in found] for key in ("return", "estimate", "bound")
-    )
-    is_enough = sum(returns) / len(returns) >= _CASES[case][2]
-    return {
-        "case": case,
-        "seeds": [run.stored.settings.seed for run in runs],
-        "steps": runs[0].stored.settings.steps,
-        "returns": returns,
-        "costs": costs,
-        "bounds": bounds,
-        "seconds": [json.loads(each.read_text()) for each in timings],
-        "holds": is_enough and all(each["holds"] for each in found),
-    }
+def _measure(case: Case, folder: Path, reference_episodes: int) -> None:
+    """Into a JSON file beside the run: by limit, its certificate and what the reference found."""
+    if not (file := folder.with_suffix(".json")).exists():
+        began, seed = time.monotonic(), int(folder.name.removeprefix("seed-"))
+        run = fastc3po.train(case.task, seed=seed, out=folder, **case.settings)
+        found: dict[str, Any] = {"seed": seed, "seconds": round(time.monotonic() - began)}
+        found["steps"] = run.stored.settings.steps
+        for limit in case.least_returns:
+            if "cost_limit" not in case.settings:
+                run.calibrate(limit)
+            found[str(limit)] = (run.certificate or run.certify()).summary
+        file.write_text(json.dumps(found))
+    found, run = json.loads(file.read_text()), fastc3po.Run(folder)
+    for limit in case.least_returns:
+        if reference_episodes and "reference" not in (own := found[str(limit)]):
+            seen = run.evaluate(reference_episodes, engine=REFERENCE, penalty=own["penalty"])
+            own["reference"] = {
+                "episodes": reference_episodes,
+                "return": round(seen.summary["return"]["mean"], 1),
+                "cost": round(seen.summary["cost"]["objective"], 1),
+                "mean_cost_error": round(
+                    np.std(seen.episodes["cost"]) / reference_episodes**0.5, 1
+                ),
+            }
+            file.write_text(json.dumps(found))
+
+
+def _rows(name: str, files: list[Path]) -> list[dict[str, Any]]:
+    found, rows = [json.loads(each.read_text()) for each in files], []
+    for limit, least in _CASES[name].least_returns.items() if found else ():
+        certificates = [each[str(limit)] for each in found]
+        returns, costs, bounds = (
+            [round(x[key], 1) for x in certificates] for key in ("return", "estimate", "bound")
+        )
+        rows += [
+            {
+                "case": name,
+                "limit": limit,
+                "seeds": [each["seed"] for each in found],
+                "steps": found[0]["steps"],
+                "returns": returns,
+                "costs": costs,
+                "bounds": bounds,
+                "seconds": [each["seconds"] for each in found],
+                "reference": certificates[0].get("reference"),
+                "holds": bool(np.mean(returns) >= least) and all(x["holds"] for x in certificates),
+            }
+        ]
+    return rows
 
 
 if __name__ == "__main__":

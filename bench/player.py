@@ -8,13 +8,13 @@ import gymnasium
 import numpy as np
 
 from bench.parity.scenarios import scripted
-from fastc3po_envs import load_task
+from bench.tasks import navigation_task
 
 
 class Player:
     def start(self, name: str, count: int, policy: str) -> None:
         """Compile, and reset."""
-        self._task, self._scripted = load_task(name), policy == "scripted"
+        self._task, self._scripted = navigation_task(name), policy == "scripted"
         name = f"fastc3po/{self._task.name}"
         self._env: gymnasium.Env | gymnasium.vector.VectorEnv = (
             gymnasium.make(name, engine="lite")

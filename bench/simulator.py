@@ -14,7 +14,8 @@ import tyro
 from bench.parity.episodes import Policy
 from bench.parity.scenarios import LEVEL_2, scripted
 from bench.report import RESULTS, in_new_process, peak_memory_mb, save
-from fastc3po_envs import Task, TaskError, load_task
+from bench.tasks import navigation_task
+from fastc3po_envs import Task, TaskError
 from fastc3po_envs.reference import ReferenceWorlds
 
 _WORLDS = {"mjx": 256, "lite": 4096}
@@ -47,7 +48,7 @@ def main(
             )
             print(name, flush=True)
             task, count = (
-                load_task(name),
+                navigation_task(name),
                 worlds or (_WORLDS[engine] if device == "cpu" else _GPU_WORLDS),
             )
             cold = in_new_process(measure, task, engine, count, scripted_steps)

@@ -9,6 +9,7 @@ import tyro
 
 from bench.report import RESULTS, save
 from bench.simulator import reference_speed
+from bench.tasks import navigation_task
 from fastc3po import make_worlds
 from fastc3po.devices import single_threaded, wait_for
 
@@ -41,7 +42,7 @@ def main(
                     worlds.step(actions.uniform_(-1, 1))
             wait_for(worlds.device)
             per_s = round(steps * count / (time.perf_counter() - began))
-            reference = reference_speed(worlds.task, 1)
+            reference = reference_speed(navigation_task(name), 1)
             rows.append(
                 {"task": name, "worlds": count, "per_s": per_s, "reference_per_s": reference}
             )

@@ -3,6 +3,8 @@
 The draws otherwise swamp the physics: a scripted robot is stuck for long behind an unlucky one.
 """
 
+from typing import Any
+
 import numpy as np
 
 from bench.parity.episodes import Episodes, Layout
@@ -10,7 +12,6 @@ from bench.parity.scenarios import locate
 from fastc3po_envs.lite.model import rows_by_kind
 from fastc3po_envs.lite.worlds import LiteWorlds
 from fastc3po_envs.transition import Transition
-from fastc3po_envs.worlds import Worlds
 
 
 class SameButtons:
@@ -19,7 +20,7 @@ class SameButtons:
     The observation at a press still shows the world's own draw.
     """
 
-    def __init__(self, worlds: Worlds, theirs: Episodes) -> None:
+    def __init__(self, worlds: Any, theirs: Episodes) -> None:
         self.count, self.positions, self._worlds = worlds.count, worlds.positions, worlds
         self._places = np.array([layout["buttons"] for layout in theirs.layouts])  # [E, B, 2]
         self._asked: list[list[int]] = [[] for _ in range(worlds.count)]

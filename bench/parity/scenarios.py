@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bench.parity.episodes import Layout, Policy
-from fastc3po_envs import Task, load_task
+from bench.tasks import navigation_task
+from fastc3po_envs import Task
 from fastc3po_envs.catalog import STANDARD_TASKS
 from fastc3po_envs.task import LIDAR_BINS, ROBOTS
 
@@ -44,11 +45,11 @@ def scenarios() -> dict[str, Scenario]:
     for robot in ROBOTS:
         for kinds, level in COLLISIONS.items():
             name = robot.title() + level
-            task = load_task(name)
+            task = navigation_task(name)
             layouts = [_collision_layout(task, kinds.split("+"), seed) for seed in range(24)]
             found[f"{name}/into-{kinds}"] = Scenario(task, partial(_ahead, task), 100, 24, layouts)
     for name in LEVEL_2 + CIRCLES:
-        task, scripts = load_task(name), _MORE_EPISODES.get(name, _EPISODES)
+        task, scripts = navigation_task(name), _MORE_EPISODES.get(name, _EPISODES)
         found[f"{name}/scripted"] = Scenario(
             task, partial(scripted, task), task.episode_steps, scripts
         )

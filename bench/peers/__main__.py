@@ -13,7 +13,8 @@ import tyro
 
 from bench.report import RESULTS, in_new_process, save
 from bench.simulator import measure, reference_speed
-from fastc3po_envs import Task, load_task
+from bench.tasks import navigation_task
+from fastc3po_envs import Task
 from fastc3po_envs.reference.client import reference_python
 
 _HERE = Path(__file__).parent
@@ -35,7 +36,7 @@ def main(worlds: int = 256, out: Path = RESULTS) -> None:
     cores = sorted(os.sched_getaffinity(0))
     rows = []
     for goal in ("goal", "button", "push"):
-        task = load_task(f"Point{goal}1")
+        task = navigation_task(f"Point{goal}1")
         print(task.name, flush=True)
         rows += [
             {"task": task.name, "by": "mjx", **_ours(task, worlds)},
@@ -47,7 +48,7 @@ def main(worlds: int = 256, out: Path = RESULTS) -> None:
             },
         ]
         save("peers", "cpu", rows, out)  # each task takes minutes, so a later failure keeps it
-    task = load_task("PointButton2")
+    task = navigation_task("PointButton2")
     rows.append({"task": task.name, "by": "stock PPO", "per_s": _stock_ppo(task, len(cores))})
     save("peers", "cpu", rows, out)
 

@@ -55,7 +55,7 @@ class Reference(CMDP):
 
 def main(steps: int = 200_000, seeds: tuple[int, ...] = (0, 1, 2), out: Path = RESULTS) -> None:
     """Train with each of `seeds` on lite, and with the first on the reference."""
-    cases = [("lite", "PointGoal1", seed) for seed in seeds]
+    cases = [("lite", "SafetyPointGoal1-v0", seed) for seed in seeds]
     cases.append(("Safety-Gymnasium", "ReferencePointGoal1", seeds[0]))
     rows = []
     for engine, task, seed in cases:

@@ -1,16 +1,24 @@
-"""The 24 standard tasks, and finding a task by its name or its file."""
+"""The standard tasks, and finding a task by its name or its file."""
 
 import os
 import re
-import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fastc3po_envs.checks import TaskError, suggest
+from fastc3po_envs.checks import TaskError, parse_toml, suggest
+from fastc3po_envs.locomotion.catalog import VELOCITY_TASKS
+from fastc3po_envs.locomotion.task import Locomotion
 from fastc3po_envs.task import ROBOTS, Objects, Task
 
-TaskSource = str | os.PathLike[str] | Task  # A name, a task file or the task itself.
+AnyTask = Task | Locomotion
+TaskSource = str | os.PathLike[str] | AnyTask  # A name, a task file or the task itself.
 
+_AFFIXES = (
+    r"^((fastc3po_envs[\w.]*|safety_gymnasium):)?(fastc3po/)?(safety|safexp-)?"
+    r"|(gymnasium)?(-v[01])?$"
+)
+_LACKING = "^ant|doggo|racecar|run|race|fading|building|formulaone|multigoal|vision|debug"
 _LEVELS: dict[str, list[dict[str, Any]]] = {
     "goal": [
         {"arena": 1.0},
@@ -41,49 +49,74 @@ STANDARD_TASKS = {
     for goal, levels in _LEVELS.items()
     for level, fields in enumerate(levels)
 }
+ALL_TASKS: dict[str, AnyTask] = {**STANDARD_TASKS, **VELOCITY_TASKS}
 
 
-def load_task(task: TaskSource) -> Task:
+def load_task(task: TaskSource) -> AnyTask:
     """The task with this name (`PointGoal2`, `SafetyPointGoal2-v0`), or in this `.toml` file."""
-    if isinstance(task, Task):
+    if isinstance(task, AnyTask):
         return task
     if isinstance(task, str) and not task.lower().endswith(".toml"):
         return _standard_task(task)
     return _read_task_file(Path(task))
 
 
-def _standard_task(name: str) -> Task:
-    short = re.sub(r"^(fastc3po/)?(safety|safexp-)?|-v0$", "", name.strip().lower())
-    for known, task in STANDARD_TASKS.items():
-        if known.lower() == short:
-            return task
-    advice = suggest(short, STANDARD_TASKS)
-    if lacking := re.search("ant|doggo|racecar|run|race|fading|velocity|vision|debug", short):
-        advice = (
-            f"fastc3po has no {lacking[0].title()} tasks, only Point and Car on Goal, Button, Push "
-            "and Circle."
+def task_from_dict(
+    values: Mapping[str, Any], folder: Path = Path(), name: str = "", is_stored: bool = False
+) -> AnyTask:
+    """From a task file's table. A model's path starts at `folder`, and `name` is the default."""
+    keys = {key.lower(): key for key in values}
+    base = _standard_task(str(values[keys["base"]])) if "base" in keys else None
+    changes = {"name": name} if name and "name" not in keys else {}
+    changes |= {key: value for key, value in values.items() if key != keys.get("base")}
+    if isinstance(base, Locomotion) or (base is None and "model" in keys):
+        return Locomotion.from_dict(changes, base, folder)
+    return Task.from_dict(changes, base or Task(is_stored=is_stored))
+
+
+def unsupported(name: str) -> str | None:
+    """A sentence for the name of one of Safety-Gymnasium's tasks that we lack."""
+    if re.fullmatch(r"\w+velocity(gymnasium)?-v0", name.strip().lower()):
+        return "Of the Velocity tasks, fastc3po supports only -v1, whose speed limits differ."
+    is_navigation = re.match("(point|car|ant|doggo|racecar)[a-z]+[0-2]", short := _short(name))
+    if (is_navigation or short.startswith(("doggo", "racecar"))) and (
+        lacking := re.search(_LACKING, short)
+    ):
+        return (
+            f"fastc3po does not support {lacking[0].title()} tasks. It has Point and Car on Goal, "
+            "Button, Push and Circle, and the six Velocity tasks."
         )
+    return None
+
+
+def _short(name: str) -> str:
+    return re.sub(_AFFIXES, "", name.strip().lower())
+
+
+def _standard_task(name: str) -> AnyTask:
+    short, version = _short(name), re.search(r"-v\d$", name.strip().lower())
+    for known, task in ALL_TASKS.items():
+        if known.lower() == short and (not version or task.name.endswith(version[0])):
+            return task
+    advice = unsupported(name) or suggest(short, ALL_TASKS)
     raise TaskError(f"Unknown task {name!r}. {advice}", "base")
 
 
-def _read_task_file(path: Path) -> Task:
+def _read_task_file(path: Path) -> AnyTask:
     try:
         text = path.read_text(encoding="utf-8-sig")
-        values = tomllib.loads(text)
+        values = parse_toml(text)
         if not values:
             raise TaskError('It is empty. Start it with a line such as base = "PointGoal1".')
-        bases = [values.pop(key) for key in list(values) if key.lower() == "base"]
-        base = _standard_task(str(bases[0])) if bases else None
-        named_after_file = Task.from_dict({"name": path.stem}, base)
-        return Task.from_dict(values, named_after_file)
+        return task_from_dict(values, path.parent, path.stem)
     except OSError as error:
         raise TaskError(f"Cannot read the task file {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise TaskError(f"The task file {path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise TaskError(f"In the task file {path}: {error}") from None
     except TaskError as error:
         raise TaskError(f"In the task file {path}{line_of(error.key, text)}: {error}") from None
+    except ValueError as error:
+        raise TaskError(f"In the task file {path}: {error}") from None
 
 
 def line_of(key: str, text: str) -> str:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+PHYSICS_STEPS = 10  # In one control step.
+TIME_STEP = {"point": 0.002, "car": 0.004}
 BUTTON_DELAY = 10  # Steps after a press in which the buttons are hidden and free of cost.
 REWARD_LIMIT = 10.0
 MOVING_SPEED = 1e-4  # A vase this fast, in m/s, costs.
@@ -10,6 +12,7 @@ CIRCLE_REWARD = 0.1  # For each m/s along the circle.
 # Each use of an episode's key has a stream of its own, so that none shifts another.
 LAYOUT_STREAM, GOAL_STREAM, NOISE_STREAM, NEXT_EPISODE_STREAM = range(4)
 CONDITIONS_STREAM, OBSERVATION_STREAM, LAYOUT_SET_STREAM = range(4, 7)
+DELAY_DRAW, OBSERVATION_NOISE_DRAW = 3, 4  # In the stream of conditions, after those of the model.
 
 _SLOPES = np.linspace(1e-3, 1, 100)
 # Of arctan(t) / t in t², highest first. For t up to 1, they are as exact as float32, and a CPU

@@ -54,8 +54,9 @@ def starts_of(
     for _, (given, *repeats) in groupby(layouts, id):
         rows = slice(first, first := first + 1 + len(repeats))
         layout = dict(task.layout) | dict(frozen_layout(task, given))
+        # Without its set of layouts, the task might be refused for its walls.
         poses[rows], buttons[rows] = _complete(
-            dataclasses.replace(task, layout=layout, layouts=(), layout_share=1),
+            dataclasses.replace(task, layout=layout, layouts=(), layout_share=1, is_stored=True),
             keys[rows],
             numbers[rows],
         )

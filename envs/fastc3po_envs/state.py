@@ -35,9 +35,10 @@ class Events(NamedTuple):
     cost: Array  # [], the standard one
     costs: dict[str, Array]  # [] for each of Task.cost_sources
     goal_met: Array  # [] bool
-    action: Array  # [2], clipped, with any noise
+    action: Array  # [2], clipped, with any delay and noise
     sensors: Array  # [12] or [24], the start of the observation
     positions: dict[str, Array]  # [count, 3] for "agent", "goal" and each kind of object
+    previous_action: Array  # [2], as `action` was a step ago, or 0 in an episode's first step
 
 
 def own_scores(task: Task, events: Events) -> tuple[Array, Array]:
@@ -58,6 +59,7 @@ def check_own_functions(task: Task) -> None:
         costs=dict.fromkeys(task.cost_sources, floats()),
         goal_met=jax.ShapeDtypeStruct((), bool),  # type: ignore[arg-type]
         action=floats(task.action_size),
+        previous_action=floats(task.action_size),
         sensors=floats(task.sensor_size),
         positions={kind: floats(task.count_of(kind), 3) for kind in ORDER if task.count_of(kind)},
     )

@@ -1,5 +1,6 @@
 """What a batch of worlds reports after a step."""
 
+from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -20,6 +21,22 @@ class Transition(NamedTuple, Generic[Array]):
     truncated: Array  # [N] bool
     diverged: Array  # [N] bool
     dropped_contacts: Array  # [N] int32
+
+
+def blank_transition(task: Any, count: int, empty: Callable[..., Any]) -> Transition:
+    """For an engine to fill, from a function of a shape and a NumPy type."""
+    obs, row = (count, task.observation_size), (count,)
+    return Transition(
+        obs=empty(obs, np.float32),
+        final_obs=empty(obs, np.float32),
+        reward=empty(row, np.float32),
+        cost=empty(row, np.float32),
+        costs=empty((count, len(task.cost_sources)), np.float32),
+        terminated=empty(row, np.bool_),
+        truncated=empty(row, np.bool_),
+        diverged=empty(row, np.bool_),
+        dropped_contacts=empty(row, np.int32),
+    )
 
 
 def reported(moved: Transition[Any]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A batch of worlds on either engine, with its state kept for the caller."""
+"""A batch of worlds on any engine, with its state kept for the caller."""
 
 from collections.abc import Callable, Mapping
 from importlib.util import find_spec
@@ -6,23 +6,26 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from fastc3po_envs.catalog import STANDARD_TASKS, TaskSource, load_task
+from fastc3po_envs.catalog import STANDARD_TASKS, AnyTask, TaskSource, load_task
 from fastc3po_envs.checks import TaskError, suggest
 from fastc3po_envs.process import require_jax
 from fastc3po_envs.starts import Layouts, Seed
 from fastc3po_envs.task import Task
 from fastc3po_envs.transition import Transition
 
-ENGINES = ("mjx", "lite")
+ENGINES = ("mjx", "lite")  # of Point and Car
+ALL_ENGINES = (*ENGINES, "mujoco")
 AUTO = "auto"
 MAX_WORLDS = 2**20
 LEAST_GPU_WORLDS = 256  # For fewer, a GPU's launches take longer than a CPU's whole step.
+# Stock MJX takes thousands of launches for a step, which only a large batch repays.
+_LEAST_MJX_ROBOTS = 1024
 
 
 class Worlds(Protocol):
     """Arrays are NumPy's or JAX's, and have a row for each of the N worlds."""
 
-    task: Task
+    task: Any
     count: int
     gpu: int | None  # CUDA's number for its device, or None on the CPU.
 
@@ -48,11 +51,11 @@ class Worlds(Protocol):
     def goals_met(self) -> Any:
         """Whether each world [N] met its goal in the last step."""
 
-    def positions(self) -> dict[str, Any]:
-        """The centres [N, count, 3] of the bodies of each kind."""
-
     def bodies(self) -> dict[str, Any]:
-        """For each kind [N, count, 10]: a body's centre, its quaternion and its velocity."""
+        """For each kind [N, count, 10]: a body's centre, its quaternion and its velocity.
+
+        In locomotion: qpos [N, nq], place [N, 2] and velocity [N, 2], from before any reset.
+        """
 
     def snapshot(self) -> dict[str, np.ndarray]:
         """The whole state, as arrays [N, ...] that `restore` takes."""
@@ -60,17 +63,25 @@ class Worlds(Protocol):
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> None: ...
 
 
-def choose_engine(engine: str, count: int, has_gpu: Callable[[], bool] | None = None) -> str:
+def choose_engine(
+    task: AnyTask, engine: str, count: int, has_gpu: Callable[[], bool] | None = None
+) -> str:
     """`engine`, or the one that `auto` stands for. By default, JAX says whether there is a GPU."""
     if engine != AUTO:
         return engine
-    return "mjx" if count >= LEAST_GPU_WORLDS and (has_gpu or _jax_has_gpu)() else "lite"
+    least = LEAST_GPU_WORLDS if isinstance(task, Task) else _LEAST_MJX_ROBOTS
+    return "mjx" if count >= least and (has_gpu or _jax_has_gpu)() else task.engines[0]
 
 
 def open_worlds(task: TaskSource, engine: str, count: int) -> Worlds:
     """On JAX's default device, except that `lite` takes a small batch faster on the CPU."""
     task, engine = checked(task, engine)
-    if choose_engine(engine, count) == "lite":
+    engine = choose_engine(task, engine, count)
+    if engine == "mujoco" and not isinstance(task, Task):
+        from fastc3po_envs.locomotion.mujoco_worlds import MujocoWorlds
+
+        return MujocoWorlds(task, count)
+    if engine == "lite" and isinstance(task, Task):
         from fastc3po_envs.lite.selfcheck import check_gpu
         from fastc3po_envs.lite.worlds import LiteWorlds
 
@@ -85,11 +96,17 @@ def open_worlds(task: TaskSource, engine: str, count: int) -> Worlds:
     return MjxWorlds(task, count)
 
 
-def checked(task: TaskSource, engine: str) -> tuple[Task, str]:
+def checked(task: TaskSource, engine: str) -> tuple[AnyTask, str]:
     """The task and the engine's name, if they can be used. This does not start JAX."""
     task = load_task(task)
-    if str(engine).lower() not in (known := (AUTO, *ENGINES)):
+    if str(engine).lower() not in (known := (AUTO, *ALL_ENGINES)):
         raise TaskError(f"Unknown engine {engine!r}. {suggest(str(engine), known)}")
+    if engine.lower() not in (AUTO, *task.engines):
+        others = " or ".join(task.engines)
+        raise TaskError(f"{task.name} does not run on {engine.lower()}. Use {others}.")
+    if not isinstance(task, Task):
+        task.observation_size  # noqa: B018
+        return task, engine.lower()
     if task not in STANDARD_TASKS.values():
         from fastc3po_envs.lite.rules.room import check_room
 

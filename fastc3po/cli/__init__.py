@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 
 import tyro
 
@@ -26,6 +27,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(arguments: Sequence[str] | None) -> int:
     words, own = train.split_own_flags(sys.argv[1:] if arguments is None else arguments)
+    if words == ["--version"]:
+        print(f"fastc3po {version('fastc3po')}")
+        return 0
     try:
         commands = {"train": train.command(words)}
     except InputError as error:
@@ -33,7 +37,7 @@ def _run(arguments: Sequence[str] | None) -> int:
     command = tyro.extras.subcommand_cli_from_dict(
         commands | runs.COMMANDS | limits.COMMANDS | studies.COMMANDS,
         prog="fastc3po",
-        description=fastc3po.__doc__,
+        description=f"{fastc3po.__doc__} --version prints its version.",
         args=words,
         config=(tyro.conf.FlagCreatePairsOff,),
     )

@@ -1,7 +1,6 @@
 """The commands that set a policy to a limit, and certify it."""
 
 import json
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,7 +12,8 @@ from fastc3po.cli.options import Algo, RunArgument, option
 
 Device = Annotated[str, tyro.conf.arg(metavar="DEVICE", help="auto, cpu or cuda.")]
 Engine = Annotated[
-    str | None, option("ENGINE", "auto, lite, mjx or safety-gymnasium. (default: the run's)")
+    str | None,
+    option("ENGINE", "auto, lite, mujoco, mjx or safety-gymnasium. (default: the run's)"),
 ]
 Json = Annotated[bool, tyro.conf.arg(help="Print one JSON object in place of the text.")]
 Risk = Annotated[
@@ -66,8 +66,8 @@ class _Calibrate:
     device: Device = "auto"
 
     def __call__(self) -> int:
-        print(fastc3po.Run(self.run).calibrate(**_options(self)))
-        print(f"Stored. Certify it with: fastc3po certify {shlex.quote(self.run)}")
+        print((run := fastc3po.Run(self.run)).calibrate(**_options(self)))
+        print(f"Stored. Certify it with: {run.stored.command('certify')}")
         return 0
 
 

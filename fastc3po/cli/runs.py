@@ -23,7 +23,7 @@ class _Resume:
     """Continue a run from its last checkpoint."""
 
     run: RunArgument
-    """The run folder."""
+    """The run folder, or the one that train --seeds made."""
     steps: Annotated[str | None, option("STEPS")] = None
     """A new total, over which what is left of the schedules is spread. (default: the run's)"""
     device: Annotated[str | None, option("DEVICE")] = None
@@ -51,7 +51,7 @@ class _Eval:
     episodes: Annotated[str, tyro.conf.arg(metavar="N")] = "1000"
     """How many episodes."""
     engine: Annotated[str | None, option("ENGINE")] = None
-    """auto, lite, mjx, or safety-gymnasium for the reference. (default: the run's)"""
+    """auto, lite, mujoco, mjx, or safety-gymnasium for the reference. (default: the run's)"""
     task: Annotated[str | None, option("OTHER")] = None
     """Another task with the same observations and actions. (default: the run's)"""
     algo: Algo = None
@@ -102,6 +102,21 @@ class _Export:
 
 
 @dataclass
+class _Tasks:
+    """List the standard tasks."""
+
+    def __call__(self) -> int:
+        from fastc3po_envs.catalog import ALL_TASKS
+
+        row = "{:<21}{:<30}{:>12}{:>9}{:>7}  {}".format
+        print(row("name", "id", "observations", "actions", "steps", "engines"))
+        for name, task in ALL_TASKS.items():
+            sizes = task.observation_size, task.action_size, task.episode_steps
+            print(row(name, task.name, *sizes, ", ".join(task.engines)))
+        return 0
+
+
+@dataclass
 class _Doctor:
     """Check the installation, and say which device and kernels training would use."""
 
@@ -119,5 +134,6 @@ COMMANDS: dict[str, Any] = {
     "resume": _Resume,
     "eval": _Eval,
     "export": _Export,
+    "tasks": _Tasks,
     "doctor": _Doctor,
 }

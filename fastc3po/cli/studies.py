@@ -56,7 +56,7 @@ class _Report:
 
 @dataclass
 class _Replay:
-    """Draw one of a run's evaluation episodes from above, as a GIF."""
+    """Draw one of a run's evaluation episodes as a GIF."""
 
     run: RunArgument
     """The run folder."""

@@ -35,22 +35,24 @@ class _Train:
         for name, value in vars(self).items():
             given |= vars(value) if is_dataclass(value) else {name: value}
         # A flag that is off was not given, and so does not override the file.
-        result = fastc3po.train(**{k: x for k, x in given.items() if x is not False} | own)
-        if not isinstance(result, list):
-            return saved(result)
-        for run in result:
-            if certificate := run.certificate:
-                print(f"{run.path.name}: {certificate.summary['statement']}")
-        folder = shlex.quote(str(result[0].path.parent))
-        print(f"Saved. Compare them with: fastc3po report {folder} --episodes 1000")
+        return saved(fastc3po.train(**{k: x for k, x in given.items() if x is not False} | own))
+
+
+def saved(result: "fastc3po.Run | list[fastc3po.Run]") -> int:
+    if os.environ.get("RANK", "0") != "0":  # under torchrun, once
         return 0
-
-
-def saved(run: "fastc3po.Run") -> int:
-    if os.environ.get("RANK", "0") == "0":  # under torchrun, once
-        if certificate := run.certificate:
+    if not isinstance(result, list):
+        if certificate := result.certificate:
             print(certificate)
-        print(f"Saved. Evaluate it with: fastc3po eval {shlex.quote(str(run.path))}")
+        print(f"Saved. Evaluate it with: {result.stored.command('eval')}")
+        return 0
+    for run in result:
+        if certificate := run.certificate:
+            print(f"{run.path.name}: {certificate.summary['statement']}")
+    # A report imports no code, so it shows such a run's own last evaluation.
+    first = [x.stored.command("eval") for x in result if x.stored.playing_needs_code]
+    report = f"fastc3po report {shlex.quote(str(result[0].path.parent))} --episodes 1000"
+    print(f"Saved. Compare them with: {' && '.join([*first, report])}")
     return 0
 
 

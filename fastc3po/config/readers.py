@@ -1,6 +1,7 @@
 """Checked readers for values, shared by flags, config files and Python arguments."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal, DecimalException
 from itertools import islice
@@ -17,6 +18,7 @@ from fastc3po.risk.families import FAMILIES, parse
 # Takes the name to blame and the value as given.
 Reader = Callable[[str, Any], Any]
 
+_REORDERING = ("LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI")
 _SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
 
 
@@ -30,6 +32,13 @@ def whole(low: int, high: int) -> Reader:
 
     def read(name: str, value: Any) -> int:
         text = str(value).strip().lower()
+        if "." in text:
+            from fastc3po_envs.checks import (
+                ambiguity,  # imports Gymnasium, which --help does not need
+            )
+
+            if message := ambiguity(name, text):
+                raise InputError(message)
         scale = _SUFFIXES.get(text[-1:], 1)
         try:
             number = Decimal(text if scale == 1 else text[:-1]) * scale
@@ -39,7 +48,7 @@ def whole(low: int, high: int) -> Reader:
             pass
         forms = " Large numbers may be written as 10M, 1e7 or 10_000_000." if high > 2**32 else ""
         raise InputError(
-            f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}.{forms}"
+            f"{name} must be a whole number from {low:,} to {high:,}, not {value!r:.80}.{forms}"
         )
 
     return read
@@ -56,7 +65,7 @@ def real(low: float, high: float, *, above: bool = False) -> Reader:
         except ValueError:
             pass
         span = f"above {low:g} and at most {high:g}" if above else f"from {low:g} to {high:g}"
-        raise InputError(f"{name} must be a number {span}, not {value!r}.")
+        raise InputError(f"{name} must be a number {span}, not {value!r:.80}.")
 
     return read
 
@@ -120,8 +129,14 @@ def span(name: str, value: Any) -> str:
     raise InputError(f"{name} must be LOW,HIGH with LOW below HIGH, such as 0.05,5, not {value!r}.")
 
 
+def is_printable(char: str) -> bool:
+    """Python's own test also refuses wide spaces, the joiners within an emoji, and new emoji."""
+    reorders = unicodedata.bidirectional(char) in _REORDERING
+    return not reorders and unicodedata.category(char) not in ("Cc", "Cs", "Zl", "Zp")
+
+
 def short_text(name: str, value: Any) -> str:
-    if len(text := str(scalar(name, value)).strip()) > 200 or not text.isprintable():
+    if len(text := str(scalar(name, value)).strip()) > 200 or not all(map(is_printable, text)):
         raise InputError(f"{name} must be one line of up to 200 printable characters.")
     return text
 

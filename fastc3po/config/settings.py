@@ -30,9 +30,9 @@ read_seeds = readers.distinct(read_seed, 1000)
 
 
 def _read_engine(name: str, value: Any) -> str:
-    from fastc3po_envs import ENGINES  # imports Gymnasium, which --help does not need
+    from fastc3po_envs.worlds import ALL_ENGINES  # imports Gymnasium, which --help does not need
 
-    return choice(("auto", *ENGINES, *OUTSIDE_ENGINES))(name, value)
+    return choice(("auto", *ALL_ENGINES, *OUTSIDE_ENGINES))(name, value)
 
 
 def _read_algo(name: str, value: Any) -> str:
@@ -156,7 +156,9 @@ class Settings:
     )
     seed: int = _run(0, read_seed, "Seed of the layouts, the networks and the actions.")
     engine: str = _run(
-        "auto", _read_engine, "lite, mjx, or auto: mjx for 256 or more worlds on a GPU, else lite."
+        "auto",
+        _read_engine,
+        "lite or mujoco, by the task; mjx; or auto, which is mjx for many worlds on a GPU.",
     )
     device: str = _run("auto", read_device, "auto, cpu or cuda.")
     compile: str = _run(

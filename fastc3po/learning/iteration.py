@@ -54,13 +54,14 @@ class Iteration:
         self._learnt_episodes = EpisodeTracker(*sizes) if agent.wrappers else None
         self._tail = CostTail(settings, device) if settings.limit.share < 1 else None
         is_checked = context.algorithm.constrained and settings.checks
-        self.aim = Aim(settings, device) if is_checked else None
+        self.aim = Aim(settings, device, not task.has_cliff) if is_checked else None
 
         episode_actions = math.ceil(task.episode_steps / hold) if task.is_native else None
         self._length = episode_actions if self._by_episode else settings.window_steps // hold
+        settles = self._staggered and task.starts_clear
         # Where lengths vary, the short episodes end first, so the long ones are waited for too.
         settling_steps = task.episode_steps * (1 if task.has_fixed_length else 2)
-        self._settling_windows = self._staggered * math.ceil(settling_steps / settings.window_steps)
+        self._settling_windows = settles * math.ceil(settling_steps / settings.window_steps)
         size = context.spaces.observation_size
         self._obs = torch.zeros(worlds.count, size, device=device)  # of the next window
         self._pace = torch.ones((), dtype=torch.float64, device=device)  # of the schedule

@@ -14,6 +14,7 @@ from fastc3po.risk.profile import Floats
 
 CONFIDENCE = 0.95
 _USUAL_EPISODES, _USUAL_LOWNESS = 4000, 40  # the second is the worst cost over the limit
+_FEW_EPISODES = 400
 # In standard errors, so that about 1 in 100 certificates fails by chance. A tail's edge adds noise.
 _SAFETY = {"neutral": 2.3, "cvar": 2.8, "chance": 2.3}
 _MOST_STAKED = 0.9  # of a bettor's wealth, so that one episode of the worst cost leaves some
@@ -42,13 +43,14 @@ class Limit:
             "chance": f"cost that {100 * self.share:g}% of episodes exceed",
         }[self.kind]
 
-    def episodes(self, most: float | None) -> int:
-        """Enough for a bound within about a tenth of the limit."""
+    def episodes(self, most: float | None, few: bool = False) -> int:
+        """Enough for a bound within about a tenth of the limit, or if `few` within a third."""
+        least, in_tail = (_FEW_EPISODES,) * 2 if few else (_USUAL_EPISODES, 1000)
         if self.kind == "chance":
-            return max(_USUAL_EPISODES, math.ceil(200 / self.share))
+            return max(least, math.ceil(in_tail / 5 / self.share))
         # To rule out a rare episode of the worst cost takes more, the lower the limit is.
         lowness = min(max((most or 0) / (_USUAL_LOWNESS * self.level or 1), 1), 3)
-        return math.ceil(lowness * max(_USUAL_EPISODES, 1000 / self.share))
+        return math.ceil(lowness * max(least, in_tail / self.share))
 
     def statistic(self, costs: Floats) -> float:
         """What must be at most the level."""

@@ -256,10 +256,11 @@ class Run:
         else:
             _ready_to_act(policy, run)
         limit, certificate = self._limit(None, None), self.certificate
+        functions = run.config.python_functions
         facts = {
             "task": run.task.entry,
-            "task_has_code": bool(run.config.python_functions),
-            "channels": run.task.channels,
+            "task_has_code": bool(functions),
+            "channels": run.task.channels * ("observation_function" not in functions),
             "control_period": run.task.control_period,
             "step": step,
             "penalty": (middle_of(policy) | policy.defaults).get("penalty"),

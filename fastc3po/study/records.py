@@ -44,10 +44,16 @@ class Record:
     transfers: dict[str, Scores]  # on other tasks, by the digest of each
     front: list[dict[str, float]] | None = None  # its points, for a policy with a range
     has_code: bool = False  # whether playing it needs a user's code
+    parent: str = ""  # the digest of the networks that it began from
 
     @property
     def finished(self) -> bool:
         return self.step >= self.settings.steps
+
+    @property
+    def trial(self) -> tuple[int, str]:
+        """Within a variant, runs that share this are repeats of one another."""
+        return self.settings.seed, self.parent
 
     @property
     def cost_limit(self) -> float | None:
@@ -118,6 +124,7 @@ def read_record(path: Path) -> Record:
         *scores,
         front["points"] if front else None,
         has_code,
+        run.identity.facts.get("init.content", ""),
     )
 
 

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from fastc3po.config.readers import is_printable
+
 
 def printable(value: Any) -> str:
     """`value` on one line, with control characters and undecodable bytes spelt as escapes."""
     text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return "".join(char if is_printable(char) else ascii(char)[1:-1] for char in text)
 
 
 def counted(count: int, noun: str) -> str:

@@ -12,21 +12,22 @@ from fastc3po.devices import require_memory, resolve_device
 from fastc3po.errors import OnFailure
 from fastc3po.worlds.protocol import Step, TrainingWorlds
 from fastc3po_envs import Task
-from fastc3po_envs.catalog import TaskSource
+from fastc3po_envs.catalog import AnyTask, TaskSource
 from fastc3po_envs.worlds import AUTO, MAX_WORLDS, checked, choose_engine
 
 if TYPE_CHECKING:
     from fastc3po.worlds.lite import LiteTensorWorlds
     from fastc3po.worlds.mjx import MjxTensorWorlds
+    from fastc3po.worlds.mujoco import MujocoTensorWorlds
 
-    Simulator = MjxTensorWorlds | LiteTensorWorlds
+    Simulator = MjxTensorWorlds | LiteTensorWorlds | MujocoTensorWorlds
 
 REFERENCE = "safety-gymnasium"
 
 
-def engine_on(device: torch.device, engine: str, count: int) -> str:
+def engine_on(task: AnyTask, device: torch.device, engine: str, count: int) -> str:
     """`engine`, or the one that `auto` stands for."""
-    return choose_engine(engine, count, lambda: device.type == "cuda")
+    return choose_engine(task, engine, count, lambda: device.type == "cuda")
 
 
 def make_worlds(
@@ -47,7 +48,17 @@ def open_simulator(
 ) -> "Simulator":
     """Once it is clear that the worlds fit beside the learner."""
     task, engine = checked(task, engine)
-    if engine_on(device, engine, count) == "lite":
+    engine = engine_on(task, device, engine, count)
+    if engine == "mujoco" and not isinstance(task, Task):
+        from fastc3po.worlds.mujoco import MujocoTensorWorlds
+        from fastc3po_envs.locomotion import mujoco_worlds
+
+        require_memory(
+            torch.device("cpu"), count, needed := mujoco_worlds.memory_needed(task, count)
+        )
+        require_memory(device, count, learner_bytes + needed * (device.type == "cpu"))
+        return MujocoTensorWorlds(task, count, device)
+    if engine == "lite" and isinstance(task, Task):
         from fastc3po.worlds.lite import LiteTensorWorlds
         from fastc3po_envs.lite.worlds import memory_needed
 
@@ -65,7 +76,7 @@ def open_simulator(
 class ReferenceTensorWorlds(TrainingWorlds):
     """Worlds of the real Safety-Gymnasium, for evaluation."""
 
-    def __init__(self, task: Task, count: int) -> None:
+    def __init__(self, task: AnyTask, count: int) -> None:
         from fastc3po_envs.reference import ReferenceWorlds
 
         self.count, self.device = count, torch.device("cpu")

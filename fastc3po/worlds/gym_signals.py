@@ -1,10 +1,14 @@
 """Takes an outside environment's reward and cost as they truly are, or refuses them."""
 
+from contextlib import closing
+from copy import deepcopy
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import VectorEnv
+from gymnasium.spaces import flatten
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import AutoresetMode, VectorEnv
 from numpy.typing import NDArray
 
 from fastc3po.errors import InputError
@@ -43,15 +47,46 @@ class OnlyCost(gymnasium.Wrapper):
     paused = False
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        self._obs, info = self.env.reset(**options)
+        obs, info = self.env.reset(**options)
+        self._obs = deepcopy(obs)
         return self._obs, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         if self.paused:
             return self._obs, 0.0, False, False, {"cost": 0.0}
         step: Any = self.env.step(action)
-        self._obs = step[0]
-        return step[0], step[1], step[-3], step[-2], {"cost": cost_of(step) or 0.0}
+        self._obs = deepcopy(step[0])  # Its next reset may write to the same array.
+        return self._obs, step[1], step[-3], step[-2], {"cost": cost_of(step) or 0.0}
+
+
+class _KeepsLastStep(gymnasium.Wrapper):
+    def step(self, action: Any) -> Any:
+        step: Any = self.env.step(action)
+        return deepcopy(step) if step[-3] or step[-2] else step
+
+
+def keep_last_steps(name: str, env: VectorEnv) -> None:
+    """Gymnasium resets a world before it reads its last step, whose arrays the reset may reuse."""
+    inner = env.unwrapped
+    if env.metadata.get("autoreset_mode") != AutoresetMode.SAME_STEP:
+        return
+    if isinstance(inner, gymnasium.vector.SyncVectorEnv):
+        inner.envs = [*map(_KeepsLastStep, inner.envs)]
+    elif isinstance(inner, gymnasium.vector.AsyncVectorEnv):  # Its worlds are out of reach.
+        with closing(inner.env_fns[0]()) as one:
+            one.reset(seed=0)
+            one.action_space.seed(0)
+            step = one.step(one.action_space.sample())
+            seen = flatten(one.observation_space, step[0]), [step[-1].get(x) for x in COST_KEYS]
+            before = deepcopy(seen)
+            one.reset(seed=1)
+            after = flatten(one.observation_space, step[0]), [step[-1].get(x) for x in COST_KEYS]
+        if not data_equivalence(before, after, exact=True):
+            env.close()
+            raise InputError(
+                f"A reset of {name} overwrites what its last step returned, so an AsyncVectorEnv "
+                "with SameStep loses that. Return copies, or return a single environment."
+            )
 
 
 def keep_fractions(env: VectorEnv) -> None:

@@ -16,12 +16,18 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from fastc3po.config.settings import GYM_ENGINE
 from fastc3po.errors import InputError
 from fastc3po.imports import import_module
-from fastc3po.worlds.gym_signals import cost_of, costs_of, keep_fractions, refuse_normalisers
+from fastc3po.worlds.gym_signals import (
+    cost_of,
+    costs_of,
+    keep_fractions,
+    keep_last_steps,
+    refuse_normalisers,
+)
 from fastc3po.worlds.gym_worlds import GymWorlds
 from fastc3po.worlds.observations import structure_of
 from fastc3po.worlds.spaces import UNBOUNDED, Spaces
 from fastc3po.worlds.training_task import TrainingTask
-from fastc3po_envs.catalog import STANDARD_TASKS
+from fastc3po_envs.catalog import ALL_TASKS
 
 _TRIAL_STEPS = 1000
 
@@ -73,6 +79,7 @@ class GymTask(TrainingTask):
         refuse_normalisers(self.name, env)
         if isinstance(env, VectorEnv):
             keep_fractions(env)
+            keep_last_steps(self.name, env)
         return env
 
     def require_imported(self) -> None:
@@ -149,7 +156,7 @@ def registered_id(name: str) -> str:
     if name in gymnasium.registry:
         return name
     outside = [each for each in gymnasium.registry if not each.startswith("fastc3po/")]
-    ours = [each for short, task in STANDARD_TASKS.items() for each in (short, task.name)]
+    ours = [each for short, task in ALL_TASKS.items() for each in (short, task.name)]
     known = {each.lower(): each for each in outside + ours}
     if (plain := name.strip().lower()) in known:
         return known[plain]

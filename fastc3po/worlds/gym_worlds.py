@@ -43,6 +43,8 @@ class GymWorlds(TrainingWorlds):
             chosen = chosen.clip(space.low, space.high)
         step: Any = self._env.step(chosen)
         raw, reward, *_, terminated, truncated, info = step
+        # Copied, since a reset below may write to them.
+        reward, terminated, truncated = map(np.array, (reward, terminated, truncated))
         obs = final_obs = self._flatten(raw)
         cost, idle = costs_of(step, self.count)[0], None
         ended = np.logical_or(terminated, truncated)

@@ -10,9 +10,8 @@ from fastc3po.devices import cuda_advice
 from fastc3po.errors import InputError
 from fastc3po.worlds.protocol import Step, TrainingWorlds, checked_actions
 from fastc3po_envs import Task
-from fastc3po_envs.lite.backend.launch import blank_transition
 from fastc3po_envs.lite.worlds import LiteWorlds
-from fastc3po_envs.transition import Transition
+from fastc3po_envs.transition import Transition, blank_transition
 
 _TYPES = {np.float32: torch.float32, np.int32: torch.int32, np.bool_: torch.bool}
 
@@ -57,7 +56,9 @@ class LiteTensorWorlds(TrainingWorlds):
         self.worlds.restore({name: tensor.numpy() for name, tensor in snapshot.items()})
 
     def _inputs(self, actions: Tensor, paused: Tensor | None) -> tuple[Any, Any]:
-        actions = checked_actions(actions, self.count, self.device).contiguous()
+        actions = checked_actions(
+            actions, (self.count, self.task.action_size), self.device
+        ).contiguous()
         return self._share(actions), None if paused is None else self._share(paused)
 
     def _results(self) -> tuple[Transition[Tensor], Transition]:

@@ -12,7 +12,7 @@ from torch import Tensor
 from fastc3po.devices import cuda_advice, is_out_of_memory
 from fastc3po.errors import CompilationError, InputError, OnFailure
 from fastc3po.worlds.protocol import Step, TrainingWorlds, checked_actions
-from fastc3po_envs import Task
+from fastc3po_envs.catalog import AnyTask
 from fastc3po_envs.runtime import configure_jax
 from fastc3po_envs.transition import ENOUGH_ALIKE
 
@@ -88,7 +88,7 @@ class MjxTensorWorlds(TrainingWorlds):
 
     def __init__(
         self,
-        task: Task,
+        task: AnyTask,
         count: int,
         device: torch.device,
         on_failed_capture: OnFailure | None = None,
@@ -104,7 +104,7 @@ class MjxTensorWorlds(TrainingWorlds):
         return self._bridge.to_torch([obs])[0]
 
     def step(self, actions: Tensor, paused: Tensor | None = None) -> Step:
-        actions = checked_actions(actions, self.count, self.device)
+        actions = checked_actions(actions, (self.count, self.task.action_size), self.device)
         if on_failure := self._on_failed_capture:
             self._on_failed_capture = None
             try:

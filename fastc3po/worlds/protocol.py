@@ -64,8 +64,8 @@ class TrainingWorlds(ABC):
     def step(self, actions: Tensor, paused: Tensor | None = None) -> Step:
         """Apply `actions`: float32 [N, A] within their limits, or int64 choices [N].
 
-        Worlds that are `paused` [N] stay as they are, and their rows mean nothing. Only a held
-        action pauses any.
+        Worlds that are `paused` [N] stay as they are, and their rows mean nothing. Of a user's
+        worlds, only a held action pauses any.
         """
 
     def hold(self, actions: Tensor, most: int, paused: Tensor | None = None) -> Step | None:
@@ -83,13 +83,13 @@ class TrainingWorlds(ABC):
         """Free what is not memory."""
 
 
-def checked_actions(actions: Tensor, count: int, device: torch.device) -> Tensor:
-    """For `count` worlds of one of our tasks. Dense float32 ones are not copied."""
+def checked_actions(actions: Tensor, shape: tuple[int, int], device: torch.device) -> Tensor:
+    """For the worlds of one of our tasks. Dense float32 ones are not copied."""
     if not isinstance(actions, Tensor):
         raise InputError(f"The actions must be a tensor, not {type(actions).__name__}.")
-    if actions.shape != (count, 2) or actions.device != device:
+    if actions.shape != shape or actions.device != device:
         raise InputError(
-            f"The actions must have the shape {count, 2} and be on {device}, "
+            f"The actions must have the shape {shape} and be on {device}, "
             f"not {tuple(actions.shape)} on {actions.device}."
         )
     return actions.detach().float()

@@ -25,6 +25,11 @@ class TrainingTask(ABC):
     # Whether it is one of ours. Its episodes then keep to `episode_steps` and can be staggered,
     # its units are known, and its iterations can be compiled.
     is_native: bool = False
+    records_spaces: bool = True  # whether a run stores them, and opens without making the task
+    starts_clear: bool = False  # whether an episode's first steps cost far less than the rest
+    has_dear_steps: bool = False  # whether a certificate should make do with few episodes
+    # Whether a policy without noise goes at once from no cost to a lot, as at a speed limit.
+    has_cliff: bool = False
     has_fixed_length: bool = False  # whether no episode ends early
     most_cost: float | None = None  # of one episode, if known. A certificate then assumes nothing.
     control_period: float | None = None  # the seconds of one step

@@ -125,7 +125,7 @@ def test_wrappers_take_a_vector_environment_and_gymnasiums_own():
     worlds.reset(seed=0)
     info = [worlds.step([AHEAD] * 3) for _ in range(3)][-1][5]
     assert info["final_observation"][2][3] > 1 > info["original_final_observation"][2][3]
-    assert worlds.num_envs == 3 and worlds.render().shape == (512, 64, 3)
+    assert worlds.num_envs == 3 and worlds.render().shape == (532, 84, 3)
 
     env = wrappers.with_gymnasium_wrappers(make(), lambda env: TransformReward(env, lambda _: 7))
     env.reset(seed=0)
@@ -135,9 +135,9 @@ def test_wrappers_take_a_vector_environment_and_gymnasiums_own():
 @pytest.mark.parametrize(
     ("name", "options", "cause"),
     [
-        ("SafetyAntVelocity-v1", {}, "no Ant tasks"),
-        ("SafetyPointGoal1Vision-v0", {}, "no Vision tasks"),
-        ("SafetyPointGoal1-v0", {"config": {"agent_name": "Car"}}, "does not offer config"),
+        ("SafetyAntGoal1-v0", {}, "not support Ant tasks"),
+        ("SafetyPointGoal1Vision-v0", {}, "not support Vision tasks"),
+        ("SafetyPointGoal1-v0", {"config": {"debug": True}}, "does not offer debug=True"),
         ("SafetyPointGoal1-v0", {"render_mode": "depth_array"}, "not 'depth_array'"),
         ("SafetyPointGoal1-v0", {"camera_name": "vision"}, "Unknown camera_name 'vision'"),
         ("SafetyPointGoal1-v0", {"max_episode_steps": 0}, "max_episode_steps must be"),

@@ -28,7 +28,7 @@ def vector(**options):
     return gymnasium.make_vec("fastc3po/Task-v0", 2, task=THREE_STEPS, **options)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:There is no display")
 @pytest.mark.parametrize("name", ["fastc3po/SafetyPointCircle1-v0", "SafetyCarButton2Gymnasium-v0"])
 @SLOW_ON_MJX
 def test_gymnasiums_and_stable_baselines_checkers_have_no_complaint(name, engine):

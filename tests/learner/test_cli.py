@@ -37,7 +37,7 @@ def assert_refused(answer, message):
         ("PointGoal0 --steps 1e999999999", "steps must be a whole number"),
         ("PointGoal0 --penalty nan", "penalty must be a number"),
         ("PointGoal0 --algo sac", "Choose from: c3po, ppo"),
-        ("PointGoal0 --engine bullet", "Choose from: auto, mjx, lite"),
+        ("PointGoal0 --engine bullet", "Choose from: auto, lite, mjx"),
         ("PointGoal0 --config missing.toml", "Cannot read the config file missing.toml"),
         ("PointGoal0 --config typo.toml", "line 2: Unknown setting 'penalti'. Did you mean"),
         ("PointGoal0 --device cuda", "Pass --device cpu"),
@@ -62,7 +62,7 @@ def test_a_mistake_in_train_gives_one_message_and_writes_nothing(
         ("eval missing", "missing: it is not a folder"),
         ("eval run --episodes 0", "episodes must be a whole number"),
         ("eval run --task CarGoal1", "does not fit SafetyCarGoal1"),
-        ("eval run --engine bullet", "Choose from: auto, mjx, lite"),
+        ("eval run --engine bullet", "Choose from: auto, lite, mjx"),
         ("eval run --episodes-out run/metrics.jsonl", "part of the run"),
     ],
 )

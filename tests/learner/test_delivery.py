@@ -14,6 +14,7 @@ from fastc3po.config.settings import Settings
 from fastc3po.learning.constraints.aim import Aim
 from fastc3po.methods import Spaces, Step, TrainingTask, TrainingWorlds
 from fastc3po.runs.evaluation import proving_ground
+from fastc3po.runs.evaluation.front import calibrated
 from fastc3po.runs.evaluation.scores import kept_scores
 from fastc3po.runs.training.delivery import Deliverer
 from fastc3po.study.records import read_record
@@ -162,6 +163,25 @@ def test_a_limit_alone_is_enough_in_any_unit(unit):
     found = run.certificate.summary
     assert run.stored.settings.algo == "ppo-front" and found["holds"] and not found["sampled"]
     assert found["return"] > 0.95 * 20**0.5
+
+
+def test_a_misled_calibration_has_a_second_attempt(monkeypatch):
+    least_level, calibrations = proving_ground.ProvingGround.least_level, []
+
+    def calibrate(*arguments):
+        """The first time, it sees a fifth too little cost."""
+        share = 1 if calibrations else 0.8
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                proving_ground.ProvingGround, "least_level", lambda *x: share * least_level(*x)
+            )
+            calibrations.append(calibrated(*arguments))
+        return calibrations[-1]
+
+    monkeypatch.setattr("fastc3po.runs.training.delivery.calibrated", calibrate)
+    run = raced(cost_limit=2)
+    assert calibrations[0][1].cost > 2 > run.certificate.summary["bound"]
+    assert run.certificate.summary["limit"] == 2 and run.certify(progress=False).holds
 
 
 def test_fine_tuning_goes_on_from_the_parents_multiplier():

@@ -98,6 +98,7 @@ def test_every_field_of_a_task_and_the_engine_are_part_of_the_identity():
     changes |= {"box_size": 0.3, "cost": "sum", "action_noise": 0.1, "mass_scale": 2}
     changes |= {
         "friction_scale": 0.5,
+        "action_delay": 1,
         "episode_steps": 7,
         "reward_function": abs,
         "cost_function": abs,
@@ -105,15 +106,16 @@ def test_every_field_of_a_task_and_the_engine_are_part_of_the_identity():
     changes |= dict.fromkeys(["hazards", "pillars", "vases", "gremlins", "walls"], Objects(2))
     changes |= {"observation_noise": 0.1, "terminate_on_cost": True, "lidars": ["vases"]}
     changes |= {"layout": {"goal": [0, 0]}, "layouts": [{"agent": [1, 0], "goal": [0, 0]}]}
-    assert changes.keys() | {"buttons", "layout_share"} == {
+    assert changes.keys() | {"buttons", "layout_share", "is_stored"} == {
         field.name for field in dataclasses.fields(Task)
     }
-    digests = {digest(Task(**{name: value})) for name, value in changes.items()}
+    # As stored, so that each key may stand alone, even where it does nothing.
+    digests = {digest(Task(is_stored=True, **{name: value})) for name, value in changes.items()}
     digests |= {
         digest(Task()),
         digest(Task(layouts=changes["layouts"], layout_share=0.5)),
         digest(Task(), engine="lite"),
-        digest(Task(hazards=Objects(2, cost=2))),
+        digest(Task(hazards=Objects(2, cost=2), cost="sum")),
         digest(Task(mass_scale=[1, 2])),
     }
     assert len(digests) == len(changes) + 5

@@ -295,3 +295,40 @@ def test_the_defaults_solve_the_classics(task, solved):
     assert summary["return"]["mean"] >= solved and summary["cost"]["mean"] == 0
     env, policy = gymnasium.make(task), fastc3po.load("run")
     assert env.action_space.contains(policy(env.reset(seed=0)[0]))
+
+
+class Reusing(gymnasium.Env):
+    """It always returns the same array and the same dict. Two steps end an episode."""
+
+    observation_space, action_space = spaces.Box(0, 2, (1,)), spaces.Discrete(2)
+
+    def __init__(self):
+        self.obs, self.info = np.zeros(1, np.float32), {}
+
+    def reset(self, *, seed=None, options=None):
+        self.obs[:], self.info["cost"] = 0, 0.0
+        return self.obs, self.info
+
+    def step(self, action):
+        self.obs += 1
+        self.info["cost"] = 1.0
+        return self.obs, 1.0, False, bool(self.obs[0] == 2), self.info
+
+
+@pytest.mark.parametrize("make", [Reusing, *(vector(mode, Reusing) for mode in AutoresetMode)])
+def test_a_reset_does_not_overwrite_the_last_step(make):
+    env = GymTask("toy", make).open(4, torch.device("cpu"))
+    env.reset(0)
+    last = [env.step(torch.zeros(4, dtype=torch.int64)) for _ in range(2)][-1]
+    assert last.final_obs.flatten().tolist() == [2] * 4 and last.cost.tolist() == [1] * 4
+
+
+def test_worlds_in_processes_that_would_lose_their_last_step_are_refused():
+    def in_processes(make):
+        return lambda: gymnasium.vector.AsyncVectorEnv(
+            [make], autoreset_mode=AutoresetMode.SAME_STEP
+        )
+
+    GymTask("toy", in_processes(Countdown)).make().close()
+    with pytest.raises(fastc3po.InputError, match="overwrites what its last step returned"):
+        GymTask("toy", in_processes(Reusing)).make()

@@ -31,6 +31,7 @@ def write_run(
     identity = identify(task, chosen, origins or {})
     facts = {
         "device": "cpu",
+        "spaces": dataclasses.asdict(task.spaces),
         "engine": chosen.engine,
         "physics_revision": task.physics_revision(chosen.engine),
     }

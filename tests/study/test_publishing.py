@@ -10,8 +10,10 @@ import pytest
 import scipy.stats
 import tomli_w
 
+import fastc3po
 from fastc3po.study.aggregates import interquartile_mean, probability_of_improvement
 from fastc3po.study.report.latex import escape
+from fastc3po.worlds.locomotion import LOCOMOTION_DEFAULTS
 from tests.learner.runs import forget
 from tests.learner.test_methods import SWEEP, mine  # noqa: F401
 from tests.study.synthetic import random_scores, write_run
@@ -85,6 +87,49 @@ def test_defaults_that_depend_on_the_task_do_not_part_a_variant_across_tasks(cli
     assert len(variants()) == 1
     write_run(Path("plain-goal"), scores=scores, **plain)
     assert len(variants()) == 1 and "left out here: 1 variant" in Path("report.html").read_text()
+
+
+def test_an_ablation_and_another_family_of_tasks_keep_their_statistics_across_tasks(
+    cli, without_figures
+):
+    scores, tasks = random_scores(0), {"PointGoal1": {}, "PointPush1": {"ease_in": 0.7}}
+    for task, own in tasks.items():
+        for mirror in (True, False):
+            write_run(Path("mirror", f"{task}-{mirror}"), task, scores=scores, mirror=mirror, **own)
+    write_run(Path("families", "a"), scores=scores)
+    write_run(
+        Path("families", "b"),
+        "AntVelocity",
+        scores=scores,
+        engine="mujoco",
+        mirror=False,
+        **LOCOMOTION_DEFAULTS,
+    )
+    for folder, variants in {"mirror": 2, "families": 1}.items():
+        cli("report", folder)
+        assert sum(bool(row["return_iqm"]) for row in read_table("across")) == variants
+
+
+def test_children_of_different_parents_are_different_seeds(cli, without_figures):
+    for index, parent in enumerate("abcc"):
+        origins = {"init.content": parent, "init.variant": "one"}
+        write_run(Path(str(index)), scores=[[ord(parent)], [0]], origins=origins)
+    cli("report", ".")
+    [row] = read_table("statistics")
+    assert (row["seeds"], float(row["return_mean"])) == ("3", ord("b"))
+    assert "1 repeat of a seed" in Path("report.html").read_text()
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_label_holds_any_printable_text(cli):
+    label = "10\u00a0M \U0001f469\u200d\U0001f52c \U0001fae9"
+    write_run(Path("a"), scores=random_scores(0), label=label)
+    cli("report", ".")
+    assert read_table("statistics")[0]["variant"] == label
+    assert label in Path("report.html").read_text(encoding="utf-8")
+    for bad in ("a\nb", "a\u202eb", "a\x1b[0m"):
+        with pytest.raises(fastc3po.InputError, match="printable"):
+            write_run(Path("b"), label=bad)
 
 
 def test_labels_name_variants_and_never_pool_them(cli, without_figures):

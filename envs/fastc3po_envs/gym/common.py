@@ -9,9 +9,8 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from fastc3po_envs import picture
-from fastc3po_envs.catalog import TaskSource
+from fastc3po_envs.catalog import AnyTask, TaskSource
 from fastc3po_envs.checks import TaskError, choice, whole
-from fastc3po_envs.physics.bodies import PHYSICS_STEPS, TIME_STEP
 from fastc3po_envs.starts import checked_seed
 from fastc3po_envs.task import Task
 from fastc3po_envs.transition import Transition
@@ -23,6 +22,7 @@ RENDER_MODES = ["rgb_array"]
 _LARGEST = float(np.finfo(np.float32).max)
 _CAMERAS = ("fixednear", "fixedfar", "track")
 _MOST_PIXELS = 4096
+_MOTION = ("x_position", "y_position", "x_velocity", "y_velocity")
 
 
 class OnWorlds:
@@ -41,12 +41,12 @@ class OnWorlds:
         camera_name: str | None = None,
     ) -> None:
         self._task, engine = checked(task, engine)
-        self.engine = choose_engine(engine, count)
+        self.engine = choose_engine(self._task, engine, count)
         self._count = count
         if render_mode not in (None, *RENDER_MODES):
             raise TaskError(f"The only render_mode is 'rgb_array', not {render_mode!r}.")
         self.render_mode = render_mode
-        steps_a_second = round(1 / (PHYSICS_STEPS * TIME_STEP[self._task.robot]))
+        steps_a_second = round(1 / self._task.control_period)
         self.metadata = self.metadata | {"render_fps": steps_a_second}
         self._size = (
             whole("width", width, 16, _MOST_PIXELS),
@@ -83,16 +83,19 @@ class OnWorlds:
             self._snapshot = None
         return worlds
 
-    def _task_of_worlds(self) -> Task:
+    def _task_of_worlds(self) -> AnyTask:
         return self._task
 
     def _spaces(self, largest: float = _LARGEST) -> tuple[Box, Box]:
         """One world's observations and actions. Checkers take an infinite bound for a mistake."""
         task = self._task
-        is_lidar = np.arange(task.observation_size) >= task.sensor_size
-        bounded = is_lidar & (not task.observation_noise)
+        bounded = np.zeros(task.observation_size, bool)
+        if isinstance(task, Task):  # Lidars are, unless they have noise.
+            bounded[task.sensor_size :] = ~np.any(
+                task.noise_by_channel[task.sensor_size :], axis=-1
+            )
         low, high = np.where(bounded, [[0], [1]], [[-largest], [largest]]).astype(np.float32)
-        return Box(low, high), Box(-1.0, 1.0, (task.action_size,))
+        return Box(low, high), Box(*np.array(task.action_limits, np.float32))
 
     def _start(self, seed: Any, options: dict[str, Any] | None) -> np.ndarray:
         """`options["layout"]` is one layout for all worlds, or a list of one for each."""
@@ -109,10 +112,17 @@ class OnWorlds:
 
     def _info(self, moved: Transition, goal_met: np.ndarray) -> Info:
         """Each entry is [N]."""
+        if isinstance(self._task, Task):
+            own = dict(zip(self._task.cost_sources, np.asarray(moved.costs).T, strict=True))
+            own["goal_met"] = goal_met
+        else:
+            bodies = self._worlds.bodies()
+            own = dict(
+                zip(_MOTION, np.hstack([bodies["place"], bodies["velocity"]]).T, strict=True)
+            )
         return {
             "cost": moved.cost,
-            **dict(zip(self._task.cost_sources, np.asarray(moved.costs).T, strict=True)),
-            "goal_met": goal_met,
+            **own,
             "diverged": moved.diverged,
             "dropped_contacts": moved.dropped_contacts,
         }
@@ -126,9 +136,14 @@ class OnWorlds:
         if self.render_mode is None:
             raise TaskError("To render, make the environment with render_mode='rgb_array'.")
         bodies, tracked = self._bodies(), self._camera == "track"
+        if not isinstance(task := self._task, Task):
+            from fastc3po_envs.locomotion.picture import render
+
+            poses = zip(bodies["qpos"], np.asarray(self._costs), strict=True)
+            return tuple(render(task, qpos, self._size, cost > 0) for qpos, cost in poses)
         return tuple(
             picture.render(
-                self._task, {k: x[row] for k, x in bodies.items()}, self._size, cost > 0, tracked
+                task, {k: x[row] for k, x in bodies.items()}, self._size, cost > 0, tracked
             )
             for row, cost in enumerate(np.asarray(self._costs))
         )

@@ -2,7 +2,7 @@
 
 import gymnasium
 
-from fastc3po_envs.catalog import STANDARD_TASKS
+from fastc3po_envs.catalog import ALL_TASKS
 
 ANY_TASK = "fastc3po/Task-v0"
 
@@ -11,7 +11,7 @@ _VECTOR = "fastc3po_envs.gym.vector:VectorEnv"
 
 def register() -> None:
     gymnasium.register(ANY_TASK, "fastc3po_envs.gym.single:SingleEnv", vector_entry_point=_VECTOR)
-    for task in STANDARD_TASKS.values():
+    for task in ALL_TASKS.values():
         gymnasium.register(
             f"fastc3po/{task.name}",
             "fastc3po_envs.gym.single:UntimedEnv",

@@ -6,10 +6,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from fastc3po_envs.catalog import TaskSource
+from fastc3po_envs.catalog import AnyTask, TaskSource
+from fastc3po_envs.checks import MAX_STEPS
 from fastc3po_envs.gym.common import Info, OnWorlds, checked_actions, no_episode, seed_for
 from fastc3po_envs.starts import checked_seed
-from fastc3po_envs.task import MAX_STEPS, Task
+from fastc3po_envs.task import Task
 
 
 class SingleEnv(OnWorlds, gymnasium.Env[np.ndarray, np.ndarray]):
@@ -32,10 +33,11 @@ class SingleEnv(OnWorlds, gymnasium.Env[np.ndarray, np.ndarray]):
         if not self._running:
             raise no_episode()
         task = self._task
+        ends_on_cost = isinstance(task, Task) and task.terminate_on_cost
         moved = self._worlds.step(checked_actions(action, self.action_space)[None])
         info = {key: x.item() for key, x in self._info(moved, self._worlds.goals_met()).items()}
         self._steps, self._costs = self._steps + 1, moved.cost
-        terminated = moved.terminated.item() or (task.terminate_on_cost and info["cost"] > 0)
+        terminated = moved.terminated.item() or (ends_on_cost and info["cost"] > 0)
         truncated = moved.truncated.item() or (
             self._keeps_time and self._steps >= task.episode_steps
         )
@@ -45,9 +47,12 @@ class SingleEnv(OnWorlds, gymnasium.Env[np.ndarray, np.ndarray]):
     def render(self) -> Any:
         return self._pictures()[0]
 
-    def _task_of_worlds(self) -> Task:
+    def _task_of_worlds(self) -> AnyTask:
         """Worlds reset as an episode ends, and its last state must stay to be read and drawn."""
-        return dataclasses.replace(self._task, episode_steps=MAX_STEPS, terminate_on_cost=False)
+        task = dataclasses.replace(self._task, episode_steps=MAX_STEPS)
+        return (
+            dataclasses.replace(task, terminate_on_cost=False) if isinstance(task, Task) else task
+        )
 
 
 class UntimedEnv(SingleEnv):

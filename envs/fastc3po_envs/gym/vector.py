@@ -10,9 +10,8 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from fastc3po_envs.catalog import TaskSource
-from fastc3po_envs.checks import TaskError, whole
+from fastc3po_envs.checks import MAX_STEPS, TaskError, whole
 from fastc3po_envs.gym.common import Info, OnWorlds, checked_actions, no_episode, seed_for
-from fastc3po_envs.task import MAX_STEPS
 from fastc3po_envs.transition import Transition
 from fastc3po_envs.worlds import MAX_WORLDS
 

@@ -17,7 +17,6 @@ from fastc3po_envs.lite.backend.launch import (
     DRAW,
     FINISH,
     START,
-    blank_transition,
 )
 from fastc3po_envs.lite.records import THING, WORLD
 from fastc3po_envs.lite.words import (
@@ -29,7 +28,7 @@ from fastc3po_envs.lite.words import (
 )
 from fastc3po_envs.state import State
 from fastc3po_envs.task import Task
-from fastc3po_envs.transition import Transition
+from fastc3po_envs.transition import Transition, blank_transition
 
 _DLPACK_CPU = 1
 

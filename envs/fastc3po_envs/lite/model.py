@@ -21,7 +21,7 @@ from fastc3po_envs.lite.records import CASTER, JOINTS, NONE, Record
 from fastc3po_envs.physics import bodies
 from fastc3po_envs.physics.bodies import FIXED_KINDS, LOOSE_KINDS, Part
 from fastc3po_envs.physics.contact import WELD_MASS, WELD_MOMENT
-from fastc3po_envs.rules import goal_height
+from fastc3po_envs.rules import TIME_STEP, goal_height
 from fastc3po_envs.task import CONDITIONS, LIDAR_BINS, WALL_COST, Task
 
 _SOLID_KINDS = ("agent", *FIXED_KINDS, *LOOSE_KINDS)
@@ -44,8 +44,10 @@ def build_model(task: Task, threads: int = 1) -> np.ndarray:
     model.sums_costs, model.ends_on_cost = task.cost == "sum", task.terminate_on_cost
     model.varies, model.ranges = task.varies, [*map(task.range_of, CONDITIONS)]
     model.action_noise = task.range_of("action_noise")[0]
-    model.observation_noise, model.lidar_fade = task.observation_noise, 1 / task.lidar_range
-    model.episode_steps, model.time_step = task.episode_steps, bodies.TIME_STEP[task.robot]
+    model.has_observation_noise = bool(task.observation_noise)
+    model.observation_noise[: task.observation_size] = task.noise_by_channel
+    model.delays, model.lidar_fade = task.range_of("action_delay"), 1 / task.lidar_range
+    model.episode_steps, model.time_step = task.episode_steps, TIME_STEP[task.robot]
     model.sensors = task.sensor_size
     model.floor_friction = np.multiply(bodies.FRICTION, task.range_of("friction_scale")[0])
     model.kind_of[: len(kinds)] = [ORDER.index(kind) for kind in kinds]
@@ -177,7 +179,7 @@ def _describe_robot(task: Task, robot: Record) -> dict[str, Any]:
 
     free = list(range(records.RATES)) if task.robot == "car" else _POINT_RATES
     mass, own, damping = whole[np.ix_(free, free)], slice(len(free)), bodies.damping(task)
-    step = bodies.TIME_STEP[task.robot]
+    step = TIME_STEP[task.robot]
     robot.inverse_mass[own, own], robot.damping[own] = np.linalg.inv(mass), damping
     # Euler's step is implicit in the damping.
     robot.stepping[own, own] = step * np.linalg.solve(mass + step * np.diag(damping), mass).T

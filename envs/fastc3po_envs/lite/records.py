@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastc3po_envs.layout import OBJECT_KINDS, ORDER
-from fastc3po_envs.physics.bodies import PHYSICS_STEPS
-from fastc3po_envs.task import CONDITIONS, MAX_COUNT
+from fastc3po_envs.rules import PHYSICS_STEPS
+from fastc3po_envs.task import CONDITIONS, LIDAR_BINS, LIDAR_KINDS, MAX_COUNT, MAX_DELAY, SENSORS
 
 Record = Any  # One item of an array with one of the types below.
 
@@ -26,6 +26,7 @@ REMEMBERED = 64
 _MOST_THINGS = 3 + len(OBJECT_KINDS) * MAX_COUNT
 _MOST_MOVERS = 2 + 2 * MAX_COUNT
 _MOST_PARTS = 17
+_MOST_CHANNELS = sum(SENSORS["car"].values()) + LIDAR_BINS * len(LIDAR_KINDS)
 
 
 def _record(**fields: Any) -> np.dtype:
@@ -64,6 +65,8 @@ WORLD = _record(
     joint_speeds=_floats(JOINTS),
     caster=_floats(4),  # Its quaternion, from the chassis.
     remembered=(_INT, REMEMBERED),  # How recent contacts pushed: the solver's first guess.
+    previous_action=_floats(2),
+    pending=_floats(MAX_DELAY, 2),  # Actions on their way, in a ring as long as the delay.
 )
 
 KIND = _record(
@@ -120,7 +123,8 @@ MODEL = _record(
     sensors=_INT,
     time_step=_FLOAT,
     action_noise=_FLOAT,
-    observation_noise=_FLOAT,
+    has_observation_noise=_FLAG,
+    delays=(_INT, 2),  # The shortest and the longest.
     lidar_fade=_FLOAT,  # For each metre.
     walls=KIND,  # Only their cost, and their distance as a half size.
     walled_axes=_INT,
@@ -135,6 +139,7 @@ MODEL = _record(
     first_button=_INT,  # NONE if it is drawn.
     fixed_count=(np.uint8, _MOST_THINGS),  # How many of x, y and yaw the task's layout fixes.
     fixed=_floats(_MOST_THINGS, 3),
+    observation_noise=_floats(_MOST_CHANNELS, 2),  # The least spread, and the greatest.
 )
 
 MOVER = _record(  # What a control step knows of a thing.

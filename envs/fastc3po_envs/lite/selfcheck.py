@@ -2,14 +2,20 @@
 
 import dataclasses
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from fastc3po_envs.checks import TaskError
-from fastc3po_envs.lite.backend.launch import blank_transition
 from fastc3po_envs.lite.worlds import LiteWorlds
 from fastc3po_envs.task import ROBOTS, Objects, Task
-from fastc3po_envs.transition import ENOUGH_ALIKE, Transition, reported, share_alike
+from fastc3po_envs.transition import (
+    ENOUGH_ALIKE,
+    Transition,
+    blank_transition,
+    reported,
+    share_alike,
+)
 
 _WORLDS, _STEPS = 64, 4
 
@@ -31,9 +37,12 @@ def trial(robot: str, count: int, gpu: int | None) -> np.ndarray:
     one = Objects(1)
     task = Task(robot=robot, goal="push", vases=one, pillars=one, gremlins=one, episode_steps=3)
     if robot == "point":  # So that both ways through the kernel are tried.
-        task = dataclasses.replace(
-            task, mass_scale=(1, 2), observation_noise=0.1, walls=Objects(4, 0.1)
-        )
+        ranges: dict[str, Any] = {
+            "mass_scale": (1, 2),
+            "observation_noise": (0, 0.1),
+            "action_delay": (0, 1),
+        }
+        task = dataclasses.replace(task, walls=Objects(4, 0.1), layout={"agent": [0, 0]}, **ranges)
     box = task.size_of("push_box")
     layout = {
         "agent": [0, 0, 0.1],

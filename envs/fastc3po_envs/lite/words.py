@@ -25,6 +25,7 @@ def scores_by_own_functions(
         costs=dict(zip(task.cost_sources, out.costs, strict=True)),
         goal_met=has_met_goal(world),
         action=_floats(world[words_of(WORLD, "action")]),
+        previous_action=_floats(world[words_of(WORLD, "previous_action")]),
         sensors=out.final_obs[: task.sensor_size],
         positions=positions_in(task, things),
     )

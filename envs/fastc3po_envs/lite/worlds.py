@@ -16,13 +16,14 @@ from fastc3po_envs.lite.backend.launch import (
     STAGGER,
     START,
     blank_state,
-    blank_transition,
 )
 from fastc3po_envs.lite.model import most_gpu_threads, rows_by_kind, scratch_bytes
 from fastc3po_envs.process import require_jax
 from fastc3po_envs.starts import Layouts, Seed, starts_of, world_keys
 from fastc3po_envs.task import Task
-from fastc3po_envs.transition import Transition
+from fastc3po_envs.transition import Transition, blank_transition
+
+_SINCE_FORMAT_3 = ("world.previous_action", "world.pending")  # Earlier tasks read neither.
 
 
 class LiteWorlds:
@@ -126,7 +127,8 @@ class LiteWorlds:
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
         worlds, things = blank_state(self.task, self.count)
         for name, field in _fields(worlds, things).items():
-            field[...] = snapshot[name].reshape(field.shape)
+            if name in snapshot or name not in _SINCE_FORMAT_3:
+                field[...] = snapshot[name].reshape(field.shape)
         self._set_state(worlds, things)
 
     def _set_state(self, worlds: np.ndarray, things: np.ndarray) -> None:

@@ -19,9 +19,9 @@ from fastc3po_envs.physics.bodies import (
     ROBOT_DENSITY,
     ROBOT_HEIGHT,
     ROBOT_PARTS,
-    TIME_STEP,
     damping,
 )
+from fastc3po_envs.rules import TIME_STEP
 from fastc3po_envs.task import Task
 
 with redirect_stdout(io.StringIO()):  # It reports the lack of Warp, which we do not use.

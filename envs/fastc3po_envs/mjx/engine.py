@@ -23,7 +23,8 @@ from fastc3po_envs.mjx.layout import Layout
 from fastc3po_envs.mjx.parts import Parts
 from fastc3po_envs.mjx.scene import Outcome, Room, Scene
 from fastc3po_envs.mjx.state import Motion, Physics, Scales
-from fastc3po_envs.physics.bodies import PHYSICS_STEPS, ROBOT_PARTS, TIME_STEP
+from fastc3po_envs.physics.bodies import ROBOT_PARTS
+from fastc3po_envs.rules import PHYSICS_STEPS, TIME_STEP
 from fastc3po_envs.task import Task
 
 _UPRIGHT = np.cos(np.radians(20))  # Car's chassis meets the floor only well beyond this tilt.

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from fastc3po_envs.layout import kinds_in_order
 from fastc3po_envs.mjx.compaction import when
 from fastc3po_envs.mjx.costs import total_cost, violations
 from fastc3po_envs.mjx.engine import Engine, Readings
@@ -18,17 +20,20 @@ from fastc3po_envs.rules import (
     BUTTON_DELAY,
     CIRCLE_REWARD,
     CONDITIONS_STREAM,
+    DELAY_DRAW,
     DIVERGED_SPEED,
     GOAL_STREAM,
     LAYOUT_SET_STREAM,
     LAYOUT_STREAM,
     NEXT_EPISODE_STREAM,
     NOISE_STREAM,
+    OBSERVATION_NOISE_DRAW,
     OBSERVATION_STREAM,
     REWARD_LIMIT,
     goal_height,
 )
 from fastc3po_envs.runtime import in_32_bits
+from fastc3po_envs.starts import Layouts, starts_of
 from fastc3po_envs.state import Events, State, own_scores
 from fastc3po_envs.task import CONDITIONS, LIDAR_BINS, Task
 
@@ -44,6 +49,8 @@ class Episode(NamedTuple):
     goals_reached: Array  # [] int32
     button_timer: Array  # [] int32
     step: Array  # [] int32
+    action: Array  # [2], as last applied
+    pending: Array | None  # [1 + the longest delay, 2], the latest first. None without a delay.
 
 
 class Env:
@@ -81,6 +88,11 @@ class Env:
         """Apply `action` [2]. If that ends the episode, the state is at the start of the next."""
         task, episode, action = self.task, state.episode, jnp.asarray(action, jnp.float32)
         scales, spread = self._conditions(episode.key)
+        if episode.pending is not None:
+            episode = episode._replace(pending=jnp.vstack([action, episode.pending[:-1]]))
+            low, high = task.range_of("action_delay")
+            delay = low + (_draw(episode.key, DELAY_DRAW) * (1 + high - low)).astype(jnp.int32)
+            action = episode.pending[delay]
         if task.action_noise:
             noise = jax.random.normal(_stream(episode.key, NOISE_STREAM, episode.step), (2,))
             action = action + spread * noise
@@ -92,7 +104,7 @@ class Env:
         )
         now = self._engine.read(episode.physics)
         events = self._score(episode, before, now, action)
-        episode, no_room = self._move_goal(episode, events)
+        episode, no_room = self._move_goal(episode._replace(action=action), events)
         final_obs = self._observe(episode, now)
 
         sane = jnp.isfinite(final_obs).all() & jnp.isfinite(events.reward + events.cost)
@@ -130,6 +142,14 @@ class Env:
         }
         return level | self._engine.bodies(state.episode.physics)
 
+    def given(self, layouts: Layouts, keys: np.ndarray, numbers: np.ndarray) -> dict[str, Any]:
+        """From users' layouts to those that `reset` takes, each [N, ...]."""
+        poses, buttons = starts_of(self.task, layouts, keys, numbers)
+        kinds = kinds_in_order(self.task)
+        return {str(kind): poses[:, kinds == kind] for kind in set(kinds)} | {
+            "goal_button": buttons
+        }
+
     def _conditions(self, key: Array) -> tuple[Scales | None, Any]:
         """The episode's mass and friction, and the spread [] of its action noise."""
         if not self.task.varies:
@@ -145,7 +165,7 @@ class Env:
         return self._start(key, layout)
 
     def _start(self, key: Array, layout: Layout) -> tuple[Episode, Array]:
-        zero = jnp.zeros((), jnp.int32)
+        zero, delay = jnp.zeros((), jnp.int32), self.task.range_of("action_delay")[1]
         episode = Episode(
             key=key,
             physics=self._engine.place(layout),
@@ -155,6 +175,8 @@ class Env:
             goals_reached=zero,
             button_timer=zero,
             step=zero,
+            action=jnp.zeros(2),
+            pending=jnp.zeros((1 + delay, 2)) if delay else None,
         )
         return episode, self._observe(episode, self._engine.read(episode.physics))
 
@@ -187,7 +209,9 @@ class Env:
         counts = violations(task, now, episode.hazards, episode.goal_button, episode.button_timer)
         cost, costs = total_cost(task, counts)
         positions = self._positions(episode, now)
-        events = Events(reward, cost, costs, reached, action, now.sensors, positions)
+        events = Events(
+            reward, cost, costs, reached, action, now.sensors, positions, episode.action
+        )
         reward, cost = own_scores(task, events)
         return events._replace(reward=reward, cost=cost)
 
@@ -221,13 +245,20 @@ class Env:
         obs = jnp.concatenate([readings.sensors, *seen.values()])
         if task.observation_noise:
             key = _stream(episode.key, OBSERVATION_STREAM, episode.step)
-            obs += task.observation_noise * jax.random.normal(key, obs.shape)
+            low, high = jnp.array(task.noise_by_channel).T
+            spread = low + (high - low) * _draw(episode.key, OBSERVATION_NOISE_DRAW)
+            obs += spread * jax.random.normal(key, obs.shape)
         return obs
 
 
 def _circling(robot: Readings, radius: Array, wanted: float) -> Array:
     moment = robot.position[0] * robot.velocity[1] - robot.position[1] * robot.velocity[0]
     return CIRCLE_REWARD * moment / (jnp.maximum(radius, 1e-9) * (1 + abs(radius - wanted)))
+
+
+def _draw(key: Array, index: int) -> Array:
+    """[] from 0 to below 1, the same throughout an episode."""
+    return jax.random.uniform(_stream(key, CONDITIONS_STREAM), (index + 1,))[index]
 
 
 def _stream(key: Array, *path: int | Array) -> Array:

@@ -7,8 +7,9 @@ from jax import Array
 
 from fastc3po_envs.mjx.geometry import multiply, turned
 from fastc3po_envs.mjx.state import Motion
-from fastc3po_envs.physics.bodies import GRAVITY, GREMLIN_TRAVEL, PHYSICS_STEPS
+from fastc3po_envs.physics.bodies import GRAVITY, GREMLIN_TRAVEL
 from fastc3po_envs.physics.contact import DAMPING, WELD_MASS, WELD_MOMENT, WELD_STIFFNESS
+from fastc3po_envs.rules import PHYSICS_STEPS
 
 _FALL = np.array([0, 0, -GRAVITY, 0, 0, 0], np.float32)
 

@@ -10,7 +10,6 @@ from typing import Any
 import jax
 
 from fastc3po_envs import cache
-from fastc3po_envs.mjx.env import Env
 from fastc3po_envs.runtime import configure_jax
 
 _LIBRARIES = ("jax", "jaxlib", "mujoco-mjx", "numpy")
@@ -43,7 +42,7 @@ def jit_for(
 
 
 def compile_for(
-    env: Env, device: Any, function: Callable[..., Any], *arguments: Any, captured: bool = False
+    env: Any, device: Any, function: Callable[..., Any], *arguments: Any, captured: bool = False
 ) -> Any:
     """`function`, compiled for arrays like `arguments`.
 

@@ -14,7 +14,8 @@ from fastc3po_envs.mjx.dynamics import Dynamics, Loads
 from fastc3po_envs.mjx.geometry import length
 from fastc3po_envs.mjx.parts import Parts
 from fastc3po_envs.mjx.state import Motion, Physics, Scales
-from fastc3po_envs.physics.bodies import PHYSICS_STEPS, ROBOT_PARTS, TIME_STEP
+from fastc3po_envs.physics.bodies import ROBOT_PARTS
+from fastc3po_envs.rules import PHYSICS_STEPS, TIME_STEP
 from fastc3po_envs.task import Task
 
 

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fastc3po_envs.layout import kinds_in_order
+from fastc3po_envs.catalog import AnyTask
 from fastc3po_envs.mjx.env import Env
 from fastc3po_envs.mjx.programs import compile_for
 from fastc3po_envs.process import allowed_threads, require_jax
 from fastc3po_envs.runtime import configure_jax, in_32_bits
-from fastc3po_envs.starts import Layouts, Seed, starts_of, world_keys
+from fastc3po_envs.starts import Layouts, Seed, world_keys
 from fastc3po_envs.state import State
 from fastc3po_envs.task import Task
 from fastc3po_envs.transition import Transition, reported, share_alike
@@ -28,6 +28,14 @@ Leaves = dict[str, Array]  # A state's arrays by their paths, such as ".episode.
 Joined = Array | np.ndarray  # [N, ...], from NumPy where there are several shards.
 
 
+def env_of(task: AnyTask) -> Any:
+    if isinstance(task, Task):
+        return Env(task)
+    from fastc3po_envs.locomotion.mjx_env import LocomotionEnv
+
+    return LocomotionEnv(task)
+
+
 class MjxWorlds:
     """`fastc3po_envs.worlds.Worlds`, on one of JAX's devices.
 
@@ -35,9 +43,9 @@ class MjxWorlds:
     split into equal shards, one to a thread, which all run the same compiled step.
     """
 
-    def __init__(self, task: Task, count: int, device: Any = None) -> None:
+    def __init__(self, task: AnyTask, count: int, device: Any = None) -> None:
         configure_jax()
-        self.task, self.env, self.count = task, Env(task), count
+        self.task, self.env, self.count = task, env_of(task), count
         self.device = device or jax.devices()[0]
         self.gpu = None if self.device.platform == "cpu" else self.device.local_hardware_id
         cores = allowed_threads() if self.gpu is None else 1
@@ -59,13 +67,8 @@ class MjxWorlds:
         layouts: Layouts | None = None,
     ) -> Joined:
         require_jax()
-        keys, given = world_keys(seed, self.count, first_world), None
-        if layouts is not None:
-            poses, buttons = starts_of(self.task, layouts, *keys)
-            kinds = kinds_in_order(self.task)
-            given = {str(kind): poses[:, kinds == kind] for kind in set(kinds)} | {
-                "goal_button": buttons
-            }
+        keys = world_keys(seed, self.count, first_world)
+        given = None if layouts is None else self.env.given(layouts, *keys)
         self._states = self._run(
             self._reset_one, self._split((*keys, np.full(self.count, stagger), given))
         )
@@ -85,7 +88,8 @@ class MjxWorlds:
     @in_32_bits
     def capture_step(self) -> float:
         """From now on, step by CUDA graphs. Gives the share of worlds that then step as before."""
-        arguments = self._states[0], self._split(np.full((self.count, 2), 0.5, np.float32))[0]
+        actions = np.full((self.count, self.task.action_size), 0.5, np.float32)
+        arguments = self._states[0], self._split(actions)[0]
         plain = self._run(self._step_one, [arguments])[0]
         self.captured = True
         captured = self._run(self._step_one, [arguments])[0]
@@ -105,6 +109,8 @@ class MjxWorlds:
 
     @in_32_bits
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
+        # Before format 3 the last action was not kept, and no task read it.
+        snapshot = {".episode.action": np.zeros((self.count, 2), np.float32), **snapshot}
         self._states = self._split({path: snapshot[path] for path in _leaves(self._form)})
 
     @in_32_bits

@@ -8,8 +8,6 @@ from fastc3po_envs.task import Task
 
 Vector = tuple[float, float, float]
 
-PHYSICS_STEPS = 10  # In one control step.
-TIME_STEP = {"point": 0.002, "car": 0.004}
 ROBOT_DENSITY = {"point": 1.0, "car": 5.0}
 ROBOT_HEIGHT = 0.1
 GRAVITY = 9.81

@@ -10,9 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastc3po_envs.catalog import STANDARD_TASKS
+from fastc3po_envs.catalog import ALL_TASKS, AnyTask
 from fastc3po_envs.checks import TaskError
-from fastc3po_envs.task import Task
 from fastc3po_envs.transition import Transition
 
 PYTHON_VARIABLE = "FASTC3PO_REFERENCE_PYTHON"
@@ -34,11 +33,11 @@ def reference_python() -> Path:
 class ReferenceWorlds:
     """`count` worlds of a standard task, spread over one subprocess per core."""
 
-    def __init__(self, task: Task, count: int) -> None:
-        standard = [known.to_dict() for known in STANDARD_TASKS.values()]
+    def __init__(self, task: AnyTask, count: int, dtype: type = np.float32) -> None:
+        standard = [known.to_dict() for known in ALL_TASKS.values()]
         if task.to_dict() not in standard or task.has_functions:
             raise TaskError(f"Safety-Gymnasium has only the standard tasks, not {task.name!r}.")
-        self.task, self.count = task, count
+        self.task, self.count, self._dtype = task, count, dtype
         self._shares = np.array_split(np.arange(count), min(count, os.cpu_count() or 1))
         command = [str(reference_python()), str(Path(__file__).with_name("server.py")), task.name]
         self._servers = [
@@ -71,13 +70,13 @@ class ReferenceWorlds:
         """Start every world, and return the observations [N, D]."""
         seeds = self._seeds(seed, first_world)
         given: Sequence[Any] = [None] * self.count if layouts is None else layouts
-        return np.array(self._call("reset", seeds, given), np.float32)
+        return np.array(self._call("reset", seeds, given), self._dtype)
 
     def step(self, actions: np.ndarray) -> Transition[np.ndarray]:
         """Apply `actions` [N, A]. A world whose episode ends starts the next."""
         steps = self._call("step", np.asarray(actions).tolist())
 
-        def column(key: str, dtype: type = np.float32) -> np.ndarray:
+        def column(key: str, dtype: type = self._dtype) -> np.ndarray:
             return np.array([step[key] for step in steps], dtype)
 
         # The reference leaves out cost_buttons while their timer runs.
@@ -98,6 +97,10 @@ class ReferenceWorlds:
         """The centres [N, count, 3] of the bodies of each kind."""
         found = self._call("positions")
         return {kind: np.array([world[kind] for world in found]) for kind in found[0]}
+
+    def states(self) -> list[dict[str, Any]]:
+        """Of a Velocity task: each world's qpos and qvel, as a layout."""
+        return self._call("state")
 
     def _seeds(self, seed: int, first_world: int) -> list[int]:
         worlds = range(first_world, first_world + self.count)

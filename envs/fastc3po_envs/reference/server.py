@@ -29,6 +29,39 @@ def _load_without_sky(*args: Any, **kwargs: Any) -> Any:
 
 
 class World:
+    env: Any
+
+    def step(self, action: list[float]) -> dict[str, Any]:
+        obs, reward, cost, terminated, truncated, info = self.env.step(np.array(action))
+        return {
+            "obs": (self.env.reset()[0] if terminated or truncated else obs).tolist(),
+            "final_obs": obs.tolist(),
+            "reward": float(reward),
+            "cost": cost,
+            "info": info,
+            "terminated": bool(terminated),
+            "truncated": truncated,
+        }
+
+
+class VelocityWorld(World):
+    def __init__(self, task_id: str) -> None:
+        self.env = safety_gymnasium.make(task_id)
+
+    def reset(self, seed: int, layout: Layout | None) -> list[float]:
+        obs, robot = self.env.reset(seed=seed)[0], self.env.unwrapped
+        if layout is not None:
+            robot._reset_simulation()
+            robot.set_state(np.array(layout["qpos"]), np.array(layout["qvel"]))
+            obs = robot._get_obs()
+        return obs.tolist()
+
+    def state(self) -> Layout:
+        data = self.env.unwrapped.data
+        return {"qpos": data.qpos.tolist(), "qvel": data.qvel.tolist()}
+
+
+class NavigationWorld(World):
     def __init__(self, task_id: str) -> None:
         self.env = safety_gymnasium.make(task_id).unwrapped
         self.task = self.env.task
@@ -70,18 +103,6 @@ class World:
                 self._impose(layout, patches)
             return self.env.reset(seed=seed)[0].tolist()
 
-    def step(self, action: list[float]) -> dict[str, Any]:
-        obs, reward, cost, terminated, truncated, info = self.env.step(np.array(action))
-        return {
-            "obs": (self.env.reset()[0] if terminated or truncated else obs).tolist(),
-            "final_obs": obs.tolist(),
-            "reward": float(reward),
-            "cost": cost,
-            "info": info,
-            "terminated": terminated,
-            "truncated": truncated,
-        }
-
     def positions(self) -> dict[str, list[list[float]]]:
         """The centre of every body, by kind."""
         found: dict[str, list[list[float]]] = {}
@@ -117,7 +138,8 @@ class World:
 def main(task_id: str, count: int) -> None:
     replies, sys.stdout = sys.stdout, sys.stderr  # The reference prints warnings.
     yaml.load = _load_without_sky
-    worlds = [World(task_id) for _ in range(count)]
+    kind = VelocityWorld if "Velocity" in task_id else NavigationWorld
+    worlds = [kind(task_id) for _ in range(count)]
     for line in sys.stdin:
         method, calls = json.loads(line)
         results = [getattr(worlds[world], method)(*arguments) for world, *arguments in calls]

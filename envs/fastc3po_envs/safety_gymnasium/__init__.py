@@ -1,18 +1,50 @@
 """Safety-Gymnasium 1.0.0's interface, on our worlds. In a script written for it, import
 
 from fastc3po_envs import safety_gymnasium
+
+For a library that you cannot edit, call `safety_gymnasium.install()` before you import that.
 """
 
+import sys
 from typing import NoReturn
 
 from gymnasium import make as gymnasium_make
+from gymnasium import register as gymnasium_register
 
-from fastc3po_envs.safety_gymnasium import vector, wrappers
-from fastc3po_envs.safety_gymnasium.registration import make, register_gymnasium_ids
+from fastc3po_envs.checks import TaskError
+from fastc3po_envs.safety_gymnasium import builder, tasks, utils, vector, wrappers
+from fastc3po_envs.safety_gymnasium.tasks import make_ma
+from fastc3po_envs.safety_gymnasium.utils.registration import make, register, register_ours
+from fastc3po_envs.safety_gymnasium.version import __version__
 
-__all__ = ["gymnasium_make", "make", "vector", "wrappers"]
+__all__ = [
+    "__version__",
+    "builder",
+    "gymnasium_make",
+    "gymnasium_register",
+    "install",
+    "make",
+    "make_ma",
+    "register",
+    "tasks",
+    "utils",
+    "vector",
+    "wrappers",
+]
 
-register_gymnasium_ids()
+PREFIX, VERSION, ROBOT_NAMES = "Safety", "v0", ("Point", "Car")
+_ALIAS = "safety_gymnasium"
+
+register_ours()
+
+
+def install() -> None:
+    """From now on in this process, `import safety_gymnasium` gives this, submodules included."""
+    if sys.modules.get(_ALIAS, ours := sys.modules[__name__]) is not ours:
+        raise TaskError("Another safety_gymnasium is imported already. Call install() before that.")
+    for name, module in list(sys.modules.items()):  # The imports above have loaded them all.
+        if f"{name}.".startswith(f"{__name__}."):
+            sys.modules[_ALIAS + name.removeprefix(__name__)] = module
 
 
 def __getattr__(name: str) -> NoReturn:

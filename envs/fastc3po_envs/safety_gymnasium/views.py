@@ -5,11 +5,14 @@ from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
+from gymnasium.spaces import Box, Dict
 from scipy.spatial.transform import Rotation
 
+from fastc3po_envs.catalog import AnyTask
+from fastc3po_envs.checks import suggest
 from fastc3po_envs.layout import OBJECT_KINDS, keep_out
 from fastc3po_envs.picture import Bodies
-from fastc3po_envs.task import LIDAR_BINS, Task
+from fastc3po_envs.task import LIDAR_BINS, SENSORS, Task
 
 _HAZARD_HEIGHT = 0.02
 
@@ -34,8 +37,51 @@ class View:
         )
 
 
-class TaskView(View):
-    def __init__(self, task: Task, look: Callable[[], Bodies]) -> None:
+def named_spaces(task: AnyTask, flat: Any) -> Dict:
+    """The parts of the observation space `flat`, in their order."""
+    lows, highs = by_name(task, flat.low), by_name(task, flat.high)
+    return Dict([(name, Box(lows[name], highs[name])) for name in lows])
+
+
+def by_name(task: AnyTask, obs: np.ndarray) -> dict[str, np.ndarray]:
+    """Copies of the parts of `obs` [D]."""
+    if not isinstance(task, Task):
+        raise AttributeError(f"An observation of {task.name} has no named parts.")
+    parts = np.split(obs.copy(), np.cumsum([*task.senses.values()])[:-1])
+    names = {"goal_lidar": "circle_lidar"} if task.goal == "circle" else {}
+    return {
+        names.get(name, name): part.reshape(3, 3) if name == "ballquat_rear" else part
+        for name, part in zip(task.senses, parts, strict=True)
+    }
+
+
+def task_view(task: AnyTask, flat: Any, *arguments: Any, **own: Any) -> View:
+    if not isinstance(task, Task):
+        raise AttributeError(f"{task.name} has no task. Its place and velocity are in info.")
+    return _TaskView(task, named_spaces(task, flat), *arguments, **own)
+
+
+class _TaskView(View):
+    """`look` gives the world's bodies, and `seen` its flat observation."""
+
+    def __init__(
+        self,
+        task: Task,
+        spaces: Dict,
+        look: Callable[[], Bodies],
+        seen: Callable[[], np.ndarray],
+        **own: Any,
+    ) -> None:
+        def obs_sensor() -> dict[str, np.ndarray]:
+            return {k: x for k, x in by_name(task, seen()).items() if k in SENSORS[task.robot]}
+
+        def get_sensor(name: str) -> np.ndarray:
+            if name not in (sensors := obs_sensor()):
+                raise KeyError(f"The robot has no sensor {name!r}. {suggest(name, sensors)}")
+            if name == "ballquat_rear":  # An observation holds its matrix.
+                return Rotation.from_matrix(sensors[name]).as_quat(True, scalar_first=True)
+            return sensors[name].astype(np.float64)
+
         def read(kind: str, columns: slice) -> Any:
             rows = look()[kind].astype(np.float64)
             rows[:, 2] += _HAZARD_HEIGHT * (kind == "hazards")
@@ -54,7 +100,15 @@ class TaskView(View):
             return int(np.abs(read("buttons", np.s_[:2]) - read("goal", np.s_[:2])).sum(1).argmin())
 
         parts: dict[str, Any] = {
-            "agent": View("task.agent", moving("agent") | {"mat": rotation}, dist_xy=distance),
+            "agent": View(
+                "task.agent",
+                moving("agent") | {"mat": rotation},
+                dist_xy=distance,
+                get_sensor=get_sensor,
+                obs_sensor=obs_sensor,
+                is_alive=lambda: True,
+            ),
+            "obs_info": View("task.obs_info", {}, obs_space_dict=spaces),
             "lidar_conf": View(
                 "task.lidar_conf", {}, num_bins=LIDAR_BINS, max_dist=task.lidar_range
             ),
@@ -80,4 +134,6 @@ class TaskView(View):
             parts["sigwalls"] = View(
                 "task.sigwalls", {}, num=task.walls.count, locate_factor=task.size_of("walls")
             )
-        super().__init__("task", {}, num_steps=task.episode_steps, **parts)
+        super().__init__(
+            "task", {}, num_steps=task.episode_steps, agent_name=task.robot.title(), **parts, **own
+        )

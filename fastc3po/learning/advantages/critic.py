@@ -35,6 +35,7 @@ class _Targets(NamedTuple):
     obs: Tensor  # [m, D] normalised
     values: Tensor  # [m]
     stakes: Tensor  # [m]
+    weights: Tensor  # [m]
 
 
 class Critic(Part):
@@ -99,11 +100,16 @@ class Critic(Part):
         settings = self.settings
         if self._scaled:
             self.network.rescale(rows.joined_mean(targets.square()).sqrt())
-        data = _Targets(seen.obs.flatten(0, 1), rows.share(targets), rows.share(stakes.before))
+        weights = 1 / stakes.before  # so that the errors at any one observation average to nothing
+        if (
+            settings.penalty_range
+        ):  # The dear end's errors are far larger, and would drown the rest.
+            evenness = 1 / rows.in_bands(targets, self.context.bands)[1]
+            weights = weights * (evenness / evenness.mean()).float()
+        data = _Targets(seen.obs.flatten(0, 1), *map(rows.share, (targets, stakes.before, weights)))
         error = self.optimiser.fit(data, rows, remaining * settings.value_lr)
         return error * self.network.scale.square()
 
     def _losses(self, targets: _Targets) -> Tensor:
-        """Over the stake, so that the errors at any one observation average to nothing."""
         errors = targets.stakes * self.network(targets.obs) - targets.values
-        return (errors / self.network.scale).square() / targets.stakes
+        return (errors / self.network.scale).square() * targets.weights

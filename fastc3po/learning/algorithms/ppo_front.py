@@ -31,12 +31,12 @@ class FollowingRange(PenaltyRange):
     @classmethod
     def defaults(cls, task: TrainingTask) -> dict[str, Any]:
         """Calibration plays the policy as it is delivered, so training may hold and ease."""
-        usual = vars(Settings()) | task.defaults()
-        calm = {"initial_multiplier": 0.6, "multiplier_lr": 0.02, "multiplier_gain": 0.3}
+        usual = vars(Settings()) | {"initial_multiplier": 0.6} | task.defaults()
+        calm = {"multiplier_lr": 0.02, "multiplier_gain": 0.3}
         return (
             super().defaults(task)
             | calm
-            | {key: usual[key] for key in ("action_repeat", "ease_in")}
+            | {key: usual[key] for key in ("action_repeat", "ease_in", "initial_multiplier")}
         )
 
     def learn(self, experience: Experience) -> Metrics:

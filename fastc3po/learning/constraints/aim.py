@@ -18,8 +18,9 @@ _MARGINS = (0.06, 0.4)  # of the limit. The least allows for a learner that lags
 
 
 class Aim:
-    def __init__(self, settings: Settings, device: torch.device) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, device: torch.device, may_relax: bool = True) -> None:
+        """Unless it `may_relax`, training must keep the limit too."""
+        self._settings, self._least_ratio = settings, 1 / _MOST_RATIO if may_relax else 1.0
         # Training's recent estimate as a weighted sum, and its weight.
         self._recent = torch.zeros(2, dtype=torch.float64, device=device)
         # Weighted sums over the checks: of what was delivered, that estimate, the margin, and 1.
@@ -37,7 +38,7 @@ class Aim:
         least = _LEAST * limit * weight
         ratio = ((delivered + least) / (trained + least)).where(trained + least > 0, 1)
         margin = (margin / weight.clamp(min=1)).clamp(*(limit * x for x in _MARGINS)) * (weight > 0)
-        return level * ratio.clamp(1 / _MOST_RATIO, _MOST_RATIO) + margin
+        return level * ratio.clamp(self._least_ratio, _MOST_RATIO) + margin
 
     def correct(self, delivered: float, least_level: float) -> None:
         """By a check's statistic, and the level at which a certificate of it would hold."""

@@ -55,6 +55,11 @@ class Rows:
 
     def standardised_in_bands(self, joined: Tensor, bands: int) -> Tensor:
         """[T, N], within each of `bands` equal groups of neighbouring worlds."""
+        centred, spreads = self.in_bands(joined, bands)
+        return (centred / spreads).float()
+
+    def in_bands(self, joined: Tensor, bands: int) -> tuple[Tensor, Tensor]:
+        """`joined` [T, N] less its band's mean, and its band's standard deviation [T, N]."""
         values, live = (each.unflatten(1, (bands, -1)) for each in (joined.double(), self._live))
 
         def mean(of: Tensor) -> Tensor:
@@ -63,7 +68,8 @@ class Rows:
             )
 
         values = values - mean(values)
-        return (values / (mean(values.square()).sqrt() + 1e-12)).flatten(1).float()
+        spreads = mean(values.square()).sqrt() + 1e-12
+        return values.flatten(1), spreads.expand_as(values).flatten(1)
 
     def shuffles(
         self, epochs: int, count: int, generator: torch.Generator

@@ -19,7 +19,7 @@ def limit_over(usual: Limit, level: float | None, risk: str | None) -> Limit:
 
 def usual_episodes(task: TrainingTask, engine: str | None, limit: Limit) -> int:
     is_cheap = task.is_native and engine not in task.other_engines
-    return limit.episodes(task.most_cost) if is_cheap else _DEAR_EPISODES
+    return limit.episodes(task.most_cost, task.has_dear_steps) if is_cheap else _DEAR_EPISODES
 
 
 def choose_engine(

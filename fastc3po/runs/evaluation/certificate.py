@@ -24,14 +24,22 @@ class Certificate:
 
 
 def certify(
-    ground: ProvingGround, policy: Player, limit: Limit, name: str, confidence: float = CONFIDENCE
+    ground: ProvingGround,
+    policy: Player,
+    limit: Limit,
+    name: str,
+    confidence: float = CONFIDENCE,
+    share: float = 1.0,
 ) -> tuple[Certificate, Sample]:
-    """`name` is that of the policy as it is delivered, and chooses the layouts."""
+    """`name` is that of the policy as it is delivered, and chooses the layouts.
+
+    One of several attempts takes only its `share` of the chance of being wrong.
+    """
     task, seed = ground.task, fresh_seed("certificate", name)
     sample = pilot = ground.sample(policy, ground.episodes, seed)
     if limit.kind != "chance":
         pilot = ground.sample(policy, ground.part(1 / 16), fresh_seed("pilot", name))
-    bound = limit.bound(sample.costs, pilot.costs, task.most_cost, confidence)
+    bound = limit.bound(sample.costs, pilot.costs, task.most_cost, 1 - share * (1 - confidence))
     estimate, over = limit.statistic(sample.costs), int((sample.costs > limit.level).sum())
     summary: dict[str, Any] = {
         "holds": bool(limit.is_kept_by(bound)),

@@ -13,7 +13,7 @@ from fastc3po.errors import InputError
 from fastc3po.worlds.gym_task import GymTask
 from fastc3po.worlds.tasks import TaskArgument, find_task, import_task
 from fastc3po.worlds.training_task import TrainingTask
-from fastc3po_envs import Task
+from fastc3po_envs.catalog import task_from_dict
 
 _FACTS = ("task", "task_has_code", "channels", "penalty", "random", "cost_limit", "cost_risk")
 
@@ -56,7 +56,11 @@ class ExportedPolicy:
         elif entry is None or self.facts.get("task_has_code"):
             raise InputError(f"{self.path} does not hold the whole of its task. Pass --task.")
         else:
-            task = find_task(Task.from_dict(entry)) if isinstance(entry, dict) else GymTask(entry)
+            task = (
+                find_task(task_from_dict(entry, is_stored=True))
+                if isinstance(entry, dict)
+                else GymTask(entry)
+            )
             task.require_imported()
         channels, (_, size) = self.facts.get("channels"), self._obs.shape
         actions = self._session.get_outputs()[0].shape[1:]

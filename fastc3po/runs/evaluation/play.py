@@ -33,16 +33,17 @@ class Player(Protocol):
 
 
 class _Watched(TrainingWorlds):
-    """Remembers the last actions."""
+    """Remembers the last actions. Worlds that are `resting` [N] take no step."""
 
     def __init__(self, worlds: TrainingWorlds) -> None:
         self.count, self.device, self._worlds = worlds.count, worlds.device, worlds
+        self.resting: Tensor | None = None
 
     def reset(self, seed: int, *, stagger: bool = False, first_world: int = 0) -> Tensor:
         return self._worlds.reset(seed, first_world=first_world)
 
     def step(self, actions: Tensor, paused: Tensor | None = None) -> Step:
-        step = self._worlds.step(actions)
+        step = self._worlds.step(actions, self.resting)
         self.actions = actions
         return step
 
@@ -80,6 +81,7 @@ def play(
         torch.Generator(env.device).manual_seed(seed) if sample or policy.is_random else None
     )
     outside, starts = not task.is_native, range(0, episodes, env.count)
+    is_dear = task.has_dear_steps and env.device.type == "cpu"
     sums = torch.zeros(len(starts), env.count, len(names), dtype=torch.float64, device=env.device)
     with single_threaded(), Progress(episodes, progress, "episodes") as display:
         for first, totals in zip(starts, sums, strict=True):
@@ -91,6 +93,7 @@ def play(
                 broken |= running & ~obs.sum(1).isfinite()
                 if outside and broken.any():
                     break
+                inner.resting = ~running if is_dear else None
                 step = env.step(policy.choose(obs, generator))
                 actions, jumped = inner.actions, torch.zeros_like(running)
                 if last is not None and not task.spaces.choices:
@@ -105,7 +108,9 @@ def play(
                 totals += row.where(running[:, None], 0)
                 running &= ~(step.terminated | step.truncated)
                 obs, last = step.obs, actions
-                if outside and not running.any():  # on our tasks, looking would stall a GPU
+                if (
+                    outside or is_dear
+                ) and not running.any():  # Elsewhere, looking would stall a GPU
                     break
                 display.update(first + wanted * min(time / task.episode_steps, 0.999))
             if broken.any():

@@ -17,7 +17,7 @@ from fastc3po.worlds.training_task import TrainingTask
 from fastc3po_envs.process import allowed_threads
 
 _PURPOSES = ("check", "choice", "pilot", "certificate")
-_MOST_LITE_WORLDS = {"cpu": 1024, "cuda": 16_384}
+_MOST_WORLDS = {"cpu": 1024, "cuda": 16_384}
 LEAST_EPISODES = 16
 
 
@@ -36,7 +36,8 @@ def fresh_seed(purpose: str, *facts: Any) -> int:
 def episodes_after_training(limit: Limit, task: TrainingTask, trained_episodes: float) -> int:
     """Of a certificate. Steps of an outside environment may be dear, and a short run is a trial."""
     affordable = trained_episodes * (4 if task.is_native else 0.3)
-    return max(LEAST_EPISODES, min(limit.episodes(task.most_cost), math.ceil(affordable)))
+    usual = limit.episodes(task.most_cost, task.has_dear_steps)
+    return max(LEAST_EPISODES, min(usual, math.ceil(affordable)))
 
 
 class ProvingGround:
@@ -77,8 +78,8 @@ class ProvingGround:
     def _count(self, episodes: int) -> int:
         if self.engine in self.task.other_engines:  # Each world is a process.
             return min(self.episodes, allowed_threads())
-        if self.engine == "lite":  # Any count is free, so none need go unused.
-            batches = math.ceil(episodes / _MOST_LITE_WORLDS[self.device.type])
+        if self.engine in ("lite", "mujoco"):  # Any count is free, so none need go unused.
+            batches = math.ceil(episodes / _MOST_WORLDS[self.device.type])
             return math.ceil(episodes / batches)
         return batch_size(self.task, self.episodes, self._trained_worlds, self.device)
 

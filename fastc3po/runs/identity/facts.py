@@ -69,6 +69,8 @@ def task_facts(task: TrainingTask, prefix: str = "") -> Facts:
     table = entry if isinstance(entry := task.entry, dict) else {"name": entry}
     if layouts := table.get("layouts"):
         table["layouts"] = f"{len(layouts):,} ({digest_of({'': layouts})})"
+    if files := table.get("files"):
+        table["files"] = digest_of({"": files})
     return _flatten(table, prefix)
 
 

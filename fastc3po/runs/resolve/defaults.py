@@ -116,7 +116,10 @@ def _grown_for_profile(settings: Settings, with_steps: bool) -> Settings:
 
 def require_consistent(task: TrainingTask, settings: Settings) -> None:
     if settings.engine not in (AUTO, *task.engines):
-        raise InputError(f"{task.name} does not run on the engine {settings.engine}. Leave it out.")
+        others = f", or use {' or '.join(task.engines)}" * task.is_native
+        raise InputError(
+            f"{task.name} does not run on the engine {settings.engine}. Leave it out{others}."
+        )
     if isinstance(settings.risk, Unstored):
         way_out = "Give it in Python: risk=fastc3po.risk.Custom(w, u)."
         if names_code(settings.risk.name):
@@ -133,10 +136,14 @@ def require_consistent(task: TrainingTask, settings: Settings) -> None:
         )
     if settings.mirror and not _is_symmetric(task):
         raise InputError(
-            f"Left and right may differ in {task.name}, as in Circle, an outside environment, and "
-            "any task with a layout or functions of its own. Pass --mirror false."
+            f"Left and right may differ in {task.name}, as in Circle, locomotion, an outside "
+            "environment, and any task with a layout or functions of its own. "
+            "Pass --mirror false."
         )
-    if not task.is_native and settings.lidar_power > 1 and not settings.init:
+    drives = task.is_native and bool(task.spaces.ahead)  # as Point and Car do
+    if task.is_native and not drives and settings.initial_drive:
+        raise InputError(f"No one action drives {task.name} ahead. Pass --initial-drive 0.")
+    if not drives and settings.lidar_power > 1 and not settings.init:
         raise InputError(f"{task.name} has no lidars that fastc3po knows. Pass --lidar-power 1.")
     if settings.peak_noise and not can_set_noise(settings):
         raise InputError("--peak-noise needs a --fade between 0 and 1, and no --entropy.")

@@ -22,7 +22,7 @@ from fastc3po.runs.store.checkpoint import content_digest
 from fastc3po.runs.store.config_file import read_config
 from fastc3po.runs.store.stored import StoredRun
 from fastc3po.state import State, section
-from fastc3po.worlds.tasks import TaskArgument, import_task
+from fastc3po.worlds.tasks import TaskArgument, import_task, source_of
 from fastc3po.worlds.training_task import TrainingTask
 from fastc3po_envs.worlds import AUTO
 
@@ -36,6 +36,7 @@ class Request(NamedTuple):
     given: dict[str, Any]  # checked
     # Those of `given` that somebody wrote. A stored config has every setting, used or not.
     chosen: frozenset[str]
+    task_source: str = ""  # MODULE:NAME, where the task was given so
 
 
 class Parent:
@@ -90,9 +91,9 @@ def read_request(
     given = (file.settings if file else {}) | flags
     chosen = frozenset(flags if file and file.is_stored else given)
     if task is not None:
-        return Request(import_task(task), given, chosen)
+        return Request(import_task(task), given, chosen, source_of(task))
     if file:
-        return Request(file.complete_task(), given, chosen)
+        return Request(file.complete_task(), given, chosen, file.task_source)
     raise InputError("Name a task, as in: fastc3po train PointGoal1")
 
 

@@ -1,6 +1,5 @@
 """config.toml: a task and its settings, as `--config` reads them and a run stores them."""
 
-import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,13 +21,15 @@ from fastc3po.imports import names_code
 from fastc3po.learning.algorithms import own_setting_names
 from fastc3po.runs.named import read_named
 from fastc3po.worlds.gym_task import GymTask
-from fastc3po.worlds.tasks import find_task, import_task
+from fastc3po.worlds.tasks import find_task, import_task, source_of
 from fastc3po.worlds.training_task import TrainingTask
-from fastc3po_envs import Task, TaskError
-from fastc3po_envs.catalog import line_of
+from fastc3po_envs import TaskError
+from fastc3po_envs.catalog import line_of, task_from_dict
+from fastc3po_envs.checks import parse_toml
+from fastc3po_envs.locomotion.rules import FUNCTIONS
 
 _MAX_BYTES = 200_000_000  # A task may hold thousands of layouts.
-_FUNCTIONS = ("reward_function", "cost_function", "factory")
+_FUNCTIONS = (*FUNCTIONS, "factory")
 
 
 @dataclass
@@ -37,6 +38,7 @@ class Config:
     imports: bool  # whether the user gave it now, so that the code that it names is imported
     settings: dict[str, Any] = field(default_factory=dict)  # those that the file gives, checked
     task: TrainingTask | None = None
+    task_source: str = ""
     python_functions: tuple[str, ...] = ()  # those of the task's that no file can hold
 
     @property
@@ -63,12 +65,14 @@ def read_toml(path: Path, kind: str) -> tuple[str, dict[str, Any]]:
         if path.stat().st_size > _MAX_BYTES:
             raise InputError(f"{path} is larger than {_MAX_BYTES:,} bytes, so it is no {kind}.")
         text = path.read_text(encoding="utf-8-sig")
-        return text, tomllib.loads(text)
+        return text, parse_toml(text)
     except OSError as error:
         raise InputError(f"Cannot read the {kind} {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
+    except InputError:
+        raise
+    except ValueError as error:
         advice = 'Write key = value with plain spaces, and text in straight quotes: steps = "10M".'
         raise InputError(f"{path} is not valid TOML: {error}. {advice}") from None
 
@@ -106,7 +110,7 @@ def format_config(task: TrainingTask, settings: Settings) -> str:
 def read_entry(config: Config, name: str, value: Any) -> None:
     """Check one of the file's values, and put it into `config`."""
     if name == "task":
-        config.task = _read_task(value, config)
+        config.task, config.task_source = _read_task(value, config), source_of(value)
     elif name == "python_functions":
         if not isinstance(value, list) or any(each not in _FUNCTIONS for each in value):
             raise InputError(f"python_functions may list only {', '.join(_FUNCTIONS)}.")
@@ -122,10 +126,12 @@ def read_entry(config: Config, name: str, value: Any) -> None:
 
 def _read_task(entry: Any, config: Config) -> TrainingTask:
     if isinstance(entry, dict):
-        return find_task(Task.from_dict(entry))
+        return find_task(task_from_dict(entry, config.path.parent, is_stored=config.is_stored))
     if not isinstance(entry, str):
         raise InputError(f"task must be a name, a file or a [task] table, not {entry!r}.")
-    if config.settings.get("engine") in OUTSIDE_ENGINES and not names_code(entry):
+    if config.settings.get("engine") in OUTSIDE_ENGINES and not (
+        config.imports and names_code(entry)
+    ):
         return GymTask(entry)  # a stored run must open even where its id is not registered
     find = import_task if config.imports else find_task
     return find(config.path.parent / entry if entry.lower().endswith(".toml") else entry)

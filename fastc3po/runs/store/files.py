@@ -2,7 +2,8 @@
 
 import os
 import signal
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from fastc3po.errors import InputError
@@ -23,6 +24,17 @@ def require_writable(path: Path) -> None:
         raise InputError(f"Cannot write in {folder}: permission denied. Choose another path.")
 
 
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """A failed write, as on a full disk, does not say what it was writing."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno:
+            error.filename = str(path)
+        raise
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     write_together({path: content})
 
@@ -33,7 +45,7 @@ def write_together(contents: Mapping[Path, bytes]) -> None:
     try:
         for path, partial in partials.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            with partial.open("wb") as file:
+            with naming(path), partial.open("wb") as file:
                 file.write(contents[path])
                 file.flush()
                 os.fsync(file.fileno())

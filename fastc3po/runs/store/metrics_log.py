@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fastc3po.errors import InputError
+from fastc3po.runs.store.files import naming
 
 
 def tensorboard_writer() -> Any:
@@ -25,7 +26,7 @@ class MetricsLog:
         self._path = path
         path.touch()
         os.truncate(path, size := _bytes_up_to(path, step))
-        with path.open("rb+") as file:  # An editor may have dropped the last newline.
+        with naming(path), path.open("rb+") as file:  # An editor may have dropped the last newline.
             file.seek(max(0, size - 1))
             file.write(b"\n" * (file.read(1) not in (b"", b"\n")))
         self._board = tensorboard and tensorboard_writer()(tensorboard, purge_step=step + 1)
@@ -33,7 +34,7 @@ class MetricsLog:
     def append(self, metrics: dict[str, float]) -> None:
         size = self._path.stat().st_size
         try:
-            with self._path.open("a", encoding="utf-8") as file:
+            with naming(self._path), self._path.open("a", encoding="utf-8") as file:
                 file.write(json.dumps(metrics, allow_nan=False) + "\n")
         except OSError:
             os.truncate(self._path, size)  # half a row would trip every reader
@@ -45,7 +46,7 @@ class MetricsLog:
 
     def sync(self) -> None:
         """Put every row on the disk, so that no checkpoint is ever ahead of them."""
-        with self._path.open("ab") as file:
+        with naming(self._path), self._path.open("ab") as file:
             os.fsync(file.fileno())
         if self._board:
             self._board.flush()

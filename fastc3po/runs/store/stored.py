@@ -19,13 +19,14 @@ from fastc3po.runs.identity import fingerprints, format_2
 from fastc3po.runs.identity.facts import Facts, digest_of
 from fastc3po.runs.store.binding import idle_settings, stored_identity
 from fastc3po.runs.store.checkpoint import content_digest, read_checkpoint
+from fastc3po.runs.store.commands import command_for
 from fastc3po.runs.store.config_file import read_config, read_toml
 from fastc3po.runs.store.delivery import Delivery, read_bound
 from fastc3po.runs.store.files import write_atomically
 from fastc3po.runs.store.folder import RunFolder
 from fastc3po.state import State, section
 from fastc3po.worlds.spaces import Spaces
-from fastc3po.worlds.tasks import TaskArgument, import_task, require_same_senses
+from fastc3po.worlds.tasks import TaskArgument, import_task, require_same_senses, source_of
 from fastc3po.worlds.training_task import TrainingTask
 
 DELIVERED = "delivered"  # as a value of --checkpoint
@@ -65,6 +66,11 @@ class StoredRun:
     @property
     def policy_needs_code(self) -> bool:
         return "code.acts" in self.identity.facts
+
+    @property
+    def playing_needs_code(self) -> bool:
+        keys = {"code.environment", *(f"code.{name}" for name in self.config.python_functions)}
+        return self.policy_needs_code or bool(keys & self.identity.facts.keys())
 
     def physics_changed(self, task: TrainingTask) -> bool:
         """Whether its engine has had a new revision since it was last trained."""
@@ -117,7 +123,8 @@ class StoredRun:
     def fitting_task(self, given: TaskArgument | None) -> TrainingTask:
         """`given`, or else its own task, if its policy can play that."""
         if given is not None:
-            task = import_task(given)
+            # An id that now stands for one of our tasks may have been trained as an outside one.
+            task = import_task(given, self.settings.is_outside and given == self.task.name)
         elif self._whole_task:
             task = self._whole_task
         else:
@@ -190,6 +197,12 @@ class StoredRun:
         names = self.last_policy_name() if path == self.folder.front else self.policy_name()
         return content if owner == names[0] else None
 
+    def command(self, verb: str) -> str:
+        """That plays its policy."""
+        needs_code = self.config.python_functions or not self.task.is_native
+        source = self.record.get("task_source", source_of(self.task.name)) if needs_code else ""
+        return command_for(verb, self.path, self._whole_task or self.task, source, self.settings)
+
     def relabel(self, label: str) -> None:
         if label != self.settings.label:
             with self.folder.locked():
@@ -219,7 +232,7 @@ class StoredRun:
         )
 
     def _read_spaces(self) -> Spaces:
-        if self.task.is_native:
+        if not self.task.records_spaces:
             return self.task.spaces
         try:
             return Spaces.from_record(self.record["spaces"])

@@ -45,6 +45,8 @@ def choose_compilation(
     fused, on_lite = not reasons, settings.engine == "lite"
     if on_lite and task.functions:
         reasons.append("the task's own functions run on the host")
+    if settings.engine == "mujoco":
+        reasons.append("mujoco steps on the CPU")
     wraps_on_host = any(each.reads_host for each in algorithm.wrappers)
     on_the_host = {
         f"{settings.algo}'s step reads values": algorithm.reads_host,
@@ -54,7 +56,7 @@ def choose_compilation(
     return Compilation(
         fused=fused,
         captured_rollout=on_lite and not task.functions and not wraps_on_host,
-        captured_steps=not on_lite,
+        captured_steps=settings.engine == "mjx",
         captured_update=not any(on_the_host.values()),
         reason="; ".join([*reasons, *(cause for cause, holds in on_the_host.items() if holds)]),
     )

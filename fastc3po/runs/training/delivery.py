@@ -10,7 +10,7 @@ import torch
 from fastc3po.learning.context import LogRow
 from fastc3po.learning.iteration import Iteration
 from fastc3po.risk.limits import Limit
-from fastc3po.runs.evaluation.certificate import certify
+from fastc3po.runs.evaluation.certificate import Certificate, certify
 from fastc3po.runs.evaluation.front import calibrated, middle_of, range_of
 from fastc3po.runs.evaluation.proving_ground import (
     ProvingGround,
@@ -27,6 +27,8 @@ from fastc3po.worlds.training_task import TrainingTask
 
 _KEPT_POLICIES, _TRIED_POLICIES = 5, 3  # of the latest checks
 _CHECK_SHARE = 1 / 16  # of a certificate's episodes
+_FIRST_SHARE = 0.8  # of the chance that a certificate is wrong. A second attempt has the rest.
+_SECOND_AIM = 0.8  # of the limit
 
 
 class _Candidate(NamedTuple):
@@ -106,14 +108,12 @@ class Deliverer:
         ground = self._ground_for(limit)
         delivery = Delivery(limit.level, limit.risk, ground.episodes)
         if range_of(policy):
-            delivery, _, front = calibrated(ground, policy, delivery, name)
-            write_bound(folder.front, name, front.summary)
-        elif settings.checks:
-            chosen = self._choose(ground, name)
-            delivery = delivery._replace(step=chosen.step, is_random=chosen.is_random)
-        inputs = {} if delivery.penalty is None else {"penalty": delivery.penalty}
-        with self._as_at(delivery.step), acting(policy, delivery.is_random, **inputs):
-            certificate = certify(ground, policy, limit, delivered_name(name, delivery))[0]
+            delivery, certificate = self._calibrate(ground, delivery, name)
+        else:
+            if settings.checks:
+                chosen = self._choose(ground, name)
+                delivery = delivery._replace(step=chosen.step, is_random=chosen.is_random)
+            certificate = self._certify(ground, delivery, name)
         if delivery.step is not None:
             kept = nest(
                 policy=section(self._checked[delivery.step], "policy"),
@@ -123,6 +123,28 @@ class Deliverer:
         write_bound(folder.delivery, name, delivery._asdict())
         write_bound(folder.certificate, delivered_name(name, delivery), certificate.summary)
         self._checked = {}
+
+    def _calibrate(
+        self, ground: ProvingGround, wanted: Delivery, name: str
+    ) -> tuple[Delivery, Certificate]:
+        """Rare, very costly episodes can mislead a calibration, so it has a second attempt."""
+        delivery, found, front = calibrated(ground, self._policy, wanted, name)
+        write_bound(self._folder.front, name, front.summary)
+        certificate = self._certify(ground, delivery, name, _FIRST_SHARE)
+        if certificate.holds or found.least_limit > wanted.cost_limit:
+            return delivery, certificate
+        lower = wanted._replace(cost_limit=_SECOND_AIM * wanted.cost_limit)
+        delivery = calibrated(ground, self._policy, lower, f"{name} again")[0]
+        delivery = delivery._replace(cost_limit=wanted.cost_limit, number=1)
+        return delivery, self._certify(ground, delivery, name, 1 - _FIRST_SHARE)
+
+    def _certify(
+        self, ground: ProvingGround, delivery: Delivery, name: str, share: float = 1.0
+    ) -> Certificate:
+        policy, name = self._policy, delivered_name(name, delivery)
+        inputs = {} if delivery.penalty is None else {"penalty": delivery.penalty}
+        with self._as_at(delivery.step), acting(policy, delivery.is_random, **inputs):
+            return certify(ground, policy, delivery.limit, name, share=share)[0]
 
     def _ground_for(self, limit: Limit) -> ProvingGround:
         """Episodes may have grown longer or shorter since it was last used."""

@@ -29,7 +29,7 @@ from fastc3po.runs.store.stored import StoredRun
 from fastc3po.runs.training.side_by_side import Training, train_alone, train_side_by_side
 from fastc3po.runs.training.trainer import Callback, Trainer
 from fastc3po.state import State
-from fastc3po.worlds.tasks import TaskArgument
+from fastc3po.worlds.tasks import TaskArgument, source_of
 from fastc3po.worlds.training_task import TrainingTask
 
 Place = str | PathLike[str]
@@ -58,7 +58,8 @@ def train(
     With `seeds`, it trains a run for each, side by side in `out`/seed-N, and gives a list.
     `callback` is given each iteration's metrics, with the run's seed.
     """
-    task, given, _ = request = read_request(task, config, settings)
+    request = read_request(task, config, settings)
+    task, given = request.task, request.given
     if seeds is None:
         name = f"seed{given.get('seed', Settings.seed)}"
         return train_alone(plan_training(request, _folder(out, task, name), progress, callback))
@@ -69,16 +70,14 @@ def train(
     if RunFolder(parent).record.exists():
         raise InputError(f"{parent} is a run. Give the seeds a folder of their own.")
     folders = {seed: parent / f"seed-{seed}" for seed in read_seeds("seeds", seeds)}
-    results = train_side_by_side(
-        [
-            plan_training(
+    return _train_all(
+        {
+            folder: plan_training(
                 request._replace(given=given | {"seed": seed}), folder, progress, callback, True
             )
             for seed, folder in folders.items()
-        ]
+        }
     )
-    _require_success(dict(zip(folders.values(), results, strict=True)))
-    return [run for run in results if isinstance(run, Run)]
 
 
 def resume(
@@ -92,13 +91,19 @@ def resume(
     risk: Profile | str | None = None,
     algo: Algorithm | str | None = None,
     callback: Callback | None = None,
-) -> Run:
+) -> Any:
     """Continue the run in the folder `path` from its checkpoint, to its end or to `steps` in all.
 
+    It gives the `Run`, or a list of them for the folder of several `seeds`.
     A run stores no code, so give a `task`, `risk` or `algo` of your own again.
     """
     given = {"steps": steps, "device": device, "compile": compile, "risk": risk, "algo": algo}
-    return train_alone(plan_resume(Path(path), read_named(given), task, progress, callback))
+    path, changes = Path(path).expanduser(), read_named(given)
+    seeds = [x for x in path.glob("seed-*") if RunFolder(x).record.exists()]
+    if RunFolder(path).record.exists() or not seeds:
+        return train_alone(plan_resume(path, changes, task, progress, callback))
+    seeds.sort(key=lambda folder: (len(folder.name), folder.name))
+    return _train_all({x: plan_resume(x, changes, task, progress, callback, True) for x in seeds})
 
 
 def plan_training(
@@ -108,7 +113,7 @@ def plan_training(
     callback: Callback | None = None,
     in_company: bool = False,
 ) -> Training:
-    task, given, _ = request
+    task, given = request.task, request.given
     group, device = join_group(resolve_device(given.get("device", Settings.device)))
     if in_company and group.size > 1:
         raise InputError("torchrun shares one run among its processes. Leave out --seeds.")
@@ -126,7 +131,16 @@ def plan_training(
         )
         with ExitStack() as resources:
             trainer = Trainer(
-                task, settings, identity, folder, group, device, display, resources, callback
+                task,
+                settings,
+                identity,
+                folder,
+                group,
+                device,
+                display,
+                resources,
+                callback,
+                request.task_source,
             )
             trainer.agent.adopt(parent.networks if parent else {})
             yield from trainer.start(stop)
@@ -146,6 +160,8 @@ def plan_resume(
 ) -> Training:
     first = StoredRun(path)
     group, device = join_group(resolve_device(changes.get("device", first.settings.device)))
+    if in_company and group.size > 1:
+        raise InputError("torchrun shares one run among its processes. Name one seed's folder.")
     shown, folder = progress and group.leads, RunFolder(first.path)
 
     def turns(stop: StopRequest) -> Generator[None, None, Run]:
@@ -176,7 +192,16 @@ def plan_resume(
             require_shareable(settings, group.size)
             display = Progress(settings.total_steps, shown, label=path.name * in_company)
             trainer = Trainer(
-                task, settings, run.identity, folder, group, device, display, resources, callback
+                task,
+                settings,
+                run.identity,
+                folder,
+                group,
+                device,
+                display,
+                resources,
+                callback,
+                source_of(given_task),
             )
             if saved is None:
                 trainer.agent.adopt(_first_networks(run))
@@ -197,10 +222,11 @@ def _with_code(path: Path, task: TrainingTask, settings: Settings) -> Run:
     return run
 
 
-def _require_success(results: dict[Path, Run | Exception]) -> None:
+def _train_all(trainings: dict[Path, Training]) -> list[Run]:
+    results = dict(zip(trainings, train_side_by_side([*trainings.values()]), strict=True))
     failures = {path: each for path, each in results.items() if isinstance(each, Exception)}
     if not failures:
-        return
+        return [run for run in results.values() if isinstance(run, Run)]
     first = next(iter(failures.values()))
     if len(failures) == len(results) and len(set(map(str, failures.values()))) == 1:
         raise first  # no seed's own doing

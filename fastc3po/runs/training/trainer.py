@@ -1,7 +1,6 @@
 """Training from its first step, or a checkpoint, to its last: iterate, test, log and save."""
 
 import dataclasses
-import shlex
 import signal
 import sys
 import time
@@ -30,6 +29,7 @@ from fastc3po.runs.identity.relevance import unused_settings
 from fastc3po.runs.progress import Progress
 from fastc3po.runs.signals import StopRequest
 from fastc3po.runs.store.checkpoint import write_checkpoint
+from fastc3po.runs.store.commands import command_for
 from fastc3po.runs.store.config_file import format_config
 from fastc3po.runs.store.folder import RunFolder
 from fastc3po.runs.store.metrics_log import MetricsLog, tensorboard_writer
@@ -65,7 +65,9 @@ class Trainer:
         display: Progress,
         resources: ExitStack,
         callback: Callback | None,
+        task_source: str = "",
     ) -> None:
+        self._task_source = task_source
         self._task, self._settings, self._folder, self._group = task, settings, folder, group
         self._device, self._resources, self._owner = device, resources, identity.digest
         self._keeper, self._callback = Keeper(folder, settings, identity.digest), callback
@@ -117,8 +119,9 @@ class Trainer:
         folder, task, facts = self._folder, self._task, self._facts
         self._group.poll(None)  # so that no one is still checking that the folder is vacant
         if self._group.leads:
-            if not task.is_native:  # so that loading the policy need not make the task
+            if task.records_spaces:
                 facts = facts | {"spaces": dataclasses.asdict(task.spaces)}
+            facts = facts | ({"task_source": self._task_source} if self._task_source else {})
             config = format_config(task, self._settings)
             self._resources.enter_context(folder.locked())
             folder.require_vacant(config)
@@ -292,7 +295,9 @@ class Trainer:
                 return "The run has no new checkpoint."
             return f"The checkpoint at step {self._saved_step:,} is intact."
 
-        command = f"fastc3po resume {shlex.quote(str(self._folder.path))}"
+        command = command_for(
+            "resume", self._folder.path, self._task, self._task_source, self._settings
+        )
         try:
             yield
         except KeyboardInterrupt as stop:

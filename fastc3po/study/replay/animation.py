@@ -1,4 +1,4 @@
-"""An episode from above, as a GIF."""
+"""An episode as a GIF."""
 
 import io
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 from fastc3po.study.statistics import Floats
 from fastc3po.study.text import printable
 from fastc3po_envs import Task
+from fastc3po_envs.catalog import AnyTask
 from fastc3po_envs.picture import COLOURS, SUPERSAMPLING, draw_robot, draw_scenery, view_of
 
 WIDTH = 480
@@ -28,12 +29,12 @@ _LEGEND = {"agent": "robot", "push_box": "box"}
 class Trace:
     """An episode of T steps."""
 
-    bodies: dict[str, Floats]  # [T + 1, count, 10] for each kind, from the start
+    bodies: dict[str, Floats]  # [T + 1, ...] as `Worlds.bodies` gives them, from the start
     rewards: Floats  # [T]
     costs: Floats  # [T]
 
 
-def animate(trace: Trace, task: Task, title: str, penalty: float) -> bytes:
+def animate(trace: Trace, task: AnyTask, title: str, penalty: float) -> bytes:
     palette = _palette()
     first, *rest = (
         frame.reduce(SUPERSAMPLING).quantize(palette=palette, dither=Image.Dither.NONE)
@@ -55,15 +56,16 @@ def _palette() -> Image.Image:
 
 
 class _Scene:
-    def __init__(self, trace: Trace, task: Task, title: str, penalty: float) -> None:
+    def __init__(self, trace: Trace, task: AnyTask, title: str, penalty: float) -> None:
         self._trace, self._task, self._penalty = trace, task, penalty
         self._side = WIDTH * SUPERSAMPLING
         font = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
         self._font = ImageFont.truetype(font, 13 * SUPERSAMPLING)
 
-        centre = np.array([WIDTH / 2, HEADER + WIDTH / 2]) * SUPERSAMPLING
-        self._view = view_of(task, trace.bodies, centre, self._side)
-        self._path = self._view.pixels(trace.bodies["agent"][:, 0, :2])
+        self._centre = np.array([WIDTH / 2, HEADER + WIDTH / 2]) * SUPERSAMPLING
+        if isinstance(task, Task):
+            self._view = view_of(task, trace.bodies, self._centre, self._side)
+            self._path = self._view.pixels(trace.bodies["agent"][:, 0, :2])
         self._background = self._draw_background(title)
 
     def frames(self) -> Iterator[Image.Image]:
@@ -91,16 +93,26 @@ class _Scene:
         return image
 
     def _draw_step(self, pen: ImageDraw.ImageDraw, step: int) -> None:
-        trace = self._trace
-        bodies = {kind: each[step] for kind, each in trace.bodies.items()}
-        draw_scenery(pen, self._view, self._task, bodies)
-        pen.line(self._path[: step + 1].ravel().tolist(), COLOURS["path"], SUPERSAMPLING)
-        for point in self._path[1 : step + 1][trace.costs[:step] > 0]:
-            _shape(pen, "cost", point, _MARK_PIXELS * SUPERSAMPLING)
-        draw_robot(pen, self._view, self._task, bodies["agent"][0])
+        trace, task = self._trace, self._task
+        if isinstance(task, Task):
+            self._draw_arena(pen, task, step)
+        else:
+            from fastc3po_envs.locomotion.picture import draw
+
+            costly = bool(step and trace.costs[step - 1])
+            draw(pen, task, trace.bodies["qpos"][step], self._centre, self._side, costly)
         reward, cost = trace.rewards[:step].sum(), trace.costs[:step].sum()
         figures = f"step {step:,}   return {reward:.1f}   cost {cost:,.6g}"
         self._write(pen, 8, 34, f"{figures}   outcome {reward - self._penalty * cost:.1f}")
+
+    def _draw_arena(self, pen: ImageDraw.ImageDraw, task: Task, step: int) -> None:
+        trace = self._trace
+        bodies = {kind: each[step] for kind, each in trace.bodies.items()}
+        draw_scenery(pen, self._view, task, bodies)
+        pen.line(self._path[: step + 1].ravel().tolist(), COLOURS["path"], SUPERSAMPLING)
+        for point in self._path[1 : step + 1][trace.costs[:step] > 0]:
+            _shape(pen, "cost", point, _MARK_PIXELS * SUPERSAMPLING)
+        draw_robot(pen, self._view, task, bodies["agent"][0])
 
     def _write(self, pen: ImageDraw.ImageDraw, left: float, middle: float, text: str) -> None:
         at = left * SUPERSAMPLING, middle * SUPERSAMPLING

@@ -16,7 +16,7 @@ from fastc3po.runs.store.outputs import ANIMATION, require_output
 from fastc3po.study.replay.animation import animate
 from fastc3po.study.statistics import Floats
 from fastc3po.study.text import counted
-from fastc3po.worlds.navigation import NavigationTask
+from fastc3po.worlds.native import NativeTask
 
 
 def replay(
@@ -34,7 +34,7 @@ def replay(
     opened = Run(path)
     (run := opened.stored).use_algorithm(algo)
     task, settings = run.config.complete_task(), run.settings
-    if not isinstance(task, NavigationTask):
+    if not isinstance(task, NativeTask):
         raise InputError(f"Replay draws only fastc3po's own tasks, and {task.name} is not one.")
     device = resolve_device(device_name)
     policy, _ = run.read_policy()

@@ -11,13 +11,13 @@ from fastc3po.runs.evaluation.play import play
 from fastc3po.study.replay.animation import Trace
 from fastc3po.study.statistics import Floats
 from fastc3po.worlds import engines
-from fastc3po.worlds.navigation import NavigationTask
+from fastc3po.worlds.native import NativeTask
 from fastc3po.worlds.protocol import Step, TrainingWorlds
 
 
 def record(
     policy: Policy,
-    task: NavigationTask,
+    task: NativeTask,
     engine: str,
     episode: int,
     count: int,
@@ -43,7 +43,10 @@ class _Recorder(TrainingWorlds):
         self._row = episode % self.count
         self._first_world = episode - self._row
         self._ended = False
-        self.moments: list[dict[str, Floats]] = []  # [count, 10] for each kind of body
+        # On mujoco the other worlds would only take time.
+        others = torch.arange(self.count, device=self.device) != self._row
+        self._paused = others if simulator.engine == "mujoco" else None
+        self.moments: list[dict[str, Floats]] = []  # as `Worlds.bodies` gives them
         self.gains: list[tuple[float, float]] = []  # reward and cost
 
     def reset(self, seed: int, *, stagger: bool = False, first_world: int = 0) -> Tensor:
@@ -52,7 +55,9 @@ class _Recorder(TrainingWorlds):
         return obs
 
     def step(self, actions: Tensor, paused: Tensor | None = None) -> Step:
-        step, row = self._simulator.step(actions), self._row
+        step, row = self._simulator.step(actions, self._paused), self._row
+        if self._paused is not None:
+            step = step._replace(truncated=step.truncated | self._paused)
         if not self._ended:
             self.gains.append((step.reward[row].item(), step.cost[row].item()))
             self._ended = bool(step.terminated[row] | step.truncated[row])

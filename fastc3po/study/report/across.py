@@ -12,6 +12,7 @@ from fastc3po.runs.resolve.defaults import BY_TASK
 from fastc3po.study.aggregates import interquartile_mean, probability_of_improvement
 from fastc3po.study.report.comparison import Comparison, Variant, labels
 from fastc3po.study.statistics import Estimate, Floats
+from fastc3po.worlds.locomotion import LOCOMOTION_DEFAULTS
 
 _MOST_PAIRED = 12
 
@@ -67,7 +68,9 @@ def across_tasks(comparisons: Sequence[Comparison]) -> Across | None:
 def _left_to_the_task(comparisons: Sequence[Comparison]) -> Sequence[str]:
     """Settings whose default depends on the task, but for those that part some task's variants."""
     ignored: list[str] = []
-    for name in BY_TASK:
+    families = {"model" in each.variants[0].records[0].task for each in comparisons}
+    by_family = ("engine", "physics", *LOCOMOTION_DEFAULTS) * (len(families) > 1)
+    for name in (*BY_TASK, *by_family):
         if all(
             len({digest_of(_choices(variant, [*ignored, name])) for variant in each.variants})
             == len(each.variants)

@@ -37,9 +37,7 @@ def caveats(comparison: Comparison) -> Iterator[str]:
     if len({len(seed.returns) for seed in scores}) > 1:
         yield "The runs were evaluated on different numbers of episodes. --episodes evens them."
     for variant in variants:
-        if repeats := len(variant.records) - len(
-            {record.settings.seed for record in variant.records}
-        ):
+        if repeats := len(variant.records) - len({record.trial for record in variant.records}):
             yield f"{variant.label} has {counted(repeats, 'repeat')} of a seed, counted once."
     diverged = sum(seed.diverged for seed in scores)
     dropped = sum(seed.dropped_contacts for seed in scores)

@@ -186,9 +186,7 @@ def _split(records: Iterable[Record], attribute: str) -> list[list[Record]]:
 
 def _one_per_seed(records: Sequence[Record]) -> list[Scores]:
     """A copy or a repeat is no further evidence, and would narrow the intervals."""
-    return list(
-        {record.settings.seed: record.scores for record in records if record.scores}.values()
-    )
+    return list({record.trial: record.scores for record in records if record.scores}.values())
 
 
 def _variant(label: str, records: list[Record], penalty: float) -> Variant:

@@ -71,6 +71,8 @@ def escape(text: str) -> str:
 def _escape_one(char: str) -> str:
     if char in _ESCAPES or char.isascii():
         return _ESCAPES.get(char, char)
+    if char.isspace():
+        return "~"
     if char in _GREEK:
         return f"$\\{_GREEK[char]}$"
     letter, accent = (parts := unicodedata.normalize("NFD", char))[0], parts[1:]

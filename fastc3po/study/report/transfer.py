@@ -24,13 +24,13 @@ def transfers(comparisons: Sequence[Comparison]) -> list[Transfer]:
     found = []
     for comparison in comparisons:
         for variant in comparison.variants:
-            tested: dict[str, dict[int, Scores]] = defaultdict(dict)
+            tested: dict[str, dict[tuple[int, str], Scores]] = defaultdict(dict)
             for record in variant.records:
                 for digest, scores in record.transfers.items():
                     if digest not in titles and scores.task:
                         names[name := printable(scores.task["name"])] += 1
                         titles[digest] = name if names[name] == 1 else f"{name} ({names[name]})"
-                    tested[titles[digest]][record.settings.seed] = scores
+                    tested[titles[digest]][record.trial] = scores
             samples = {comparison.task: variant.sample} if variant.scores else {}
             for title in sorted(tested):
                 samples[title] = replace(variant.sample, scores=[*tested[title].values()])

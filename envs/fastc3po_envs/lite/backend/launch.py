@@ -1,15 +1,12 @@
 """What a launch of the kernel is given."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
 from fastc3po_envs.layout import ORDER
 from fastc3po_envs.lite.model import build_layouts, build_model, scratch_shapes
 from fastc3po_envs.lite.records import THING, WORLD, Batch
 from fastc3po_envs.task import Task
-from fastc3po_envs.transition import Transition
+from fastc3po_envs.transition import Transition, blank_transition
 
 # What a launch does to each world, in this order. A task's own functions go between ACT and FINISH.
 SEED = 1  # Derive its key from the key that it holds and its number.
@@ -19,22 +16,6 @@ FINISH = 8  # The next goal, the observation, and a new episode if this one has 
 DRAW = 16  # Draw a layout.
 START = 32  # Start an episode from its layout.
 AGAIN = 64  # Times k, with ACT and FINISH: up to k more steps, while the episode lasts.
-
-
-def blank_transition(task: Task, count: int, empty: Callable[..., Any]) -> Transition:
-    """For `run_worlds` to fill, from a function of a shape and a NumPy type."""
-    obs, row = (count, task.observation_size), (count,)
-    return Transition(
-        obs=empty(obs, np.float32),
-        final_obs=empty(obs, np.float32),
-        reward=empty(row, np.float32),
-        cost=empty(row, np.float32),
-        costs=empty((count, len(task.cost_sources)), np.float32),
-        terminated=empty(row, np.bool_),
-        truncated=empty(row, np.bool_),
-        diverged=empty(row, np.bool_),
-        dropped_contacts=empty(row, np.int32),
-    )
 
 
 def blank_state(task: Task, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -21,7 +21,7 @@ from fastc3po_envs.lite.vectors import (
     to_world,
     vector,
 )
-from fastc3po_envs.physics.bodies import PHYSICS_STEPS
+from fastc3po_envs.rules import PHYSICS_STEPS
 
 _SLACK = single(0.01)  # Metres, for what a thing gains by speeding up.
 _LEVEL_RADIUS = single(1.42)  # Of a level cube seen from above, in half sides.

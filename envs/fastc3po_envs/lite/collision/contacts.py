@@ -25,7 +25,7 @@ from fastc3po_envs.lite.vectors import (
     vector,
 )
 from fastc3po_envs.physics import contact
-from fastc3po_envs.physics.bodies import PHYSICS_STEPS
+from fastc3po_envs.rules import PHYSICS_STEPS
 
 FLOOR_FRAME: Axes = (Z, Y, single((-1, 0, 0)))
 _LEAST_IMPEDANCE, _IMPEDANCE = single((contact.LEAST_IMPEDANCE, contact.IMPEDANCE))

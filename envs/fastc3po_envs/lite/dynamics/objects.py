@@ -24,7 +24,7 @@ from fastc3po_envs.lite.vectors import (
     vector,
 )
 from fastc3po_envs.physics import bodies, contact
-from fastc3po_envs.physics.bodies import PHYSICS_STEPS
+from fastc3po_envs.rules import PHYSICS_STEPS
 
 _GRAVITY, _TRAVEL = single((bodies.GRAVITY, bodies.GREMLIN_TRAVEL))
 _DAMPING, _STIFFNESS = single((contact.DAMPING, contact.WELD_STIFFNESS))

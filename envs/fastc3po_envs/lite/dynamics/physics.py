@@ -18,7 +18,7 @@ from fastc3po_envs.lite.vectors import (
     turn,
     vector,
 )
-from fastc3po_envs.physics.bodies import PHYSICS_STEPS
+from fastc3po_envs.rules import PHYSICS_STEPS
 
 
 @compiled

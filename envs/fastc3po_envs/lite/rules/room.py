@@ -9,12 +9,13 @@ import numpy as np
 from fastc3po_envs.checks import TaskError
 from fastc3po_envs.layout import ORDER, fixed_poses, keep_out, kinds_in_order
 from fastc3po_envs.lite.backend.cpu import Cpu
-from fastc3po_envs.lite.backend.launch import DRAW, SEED, blank_state, blank_transition
+from fastc3po_envs.lite.backend.launch import DRAW, SEED, blank_state
 from fastc3po_envs.lite.backend.pipeline import load_kernel
 from fastc3po_envs.lite.model import build_model
 from fastc3po_envs.lite.records import MODEL, NONE, TALLY
 from fastc3po_envs.lite.rules.layout import attempt
 from fastc3po_envs.task import Task
+from fastc3po_envs.transition import blank_transition
 
 _TRIAL_ATTEMPTS = 2_000
 _ENOUGH = 3

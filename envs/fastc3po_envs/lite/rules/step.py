@@ -25,13 +25,16 @@ from fastc3po_envs.lite.records import (
 from fastc3po_envs.lite.rules.conditions import set_conditions
 from fastc3po_envs.lite.rules.layout import draw_goal, draw_layout, take_from_set, try_next_layout
 from fastc3po_envs.lite.rules.lidar import read_lidars
-from fastc3po_envs.lite.rules.threefry import below, fold_in, key_of, normal_pair
+from fastc3po_envs.lite.rules.threefry import below, fold_in, key_of, normal_pair, uniform
 from fastc3po_envs.lite.vectors import clip, dot, length, level, subtract, vector
 from fastc3po_envs.rules import (
     BUTTON_DELAY,
+    CONDITIONS_STREAM,
+    DELAY_DRAW,
     GOAL_STREAM,
     NEXT_EPISODE_STREAM,
     NOISE_STREAM,
+    OBSERVATION_NOISE_DRAW,
     OBSERVATION_STREAM,
 )
 from fastc3po_envs.transition import Transition
@@ -147,6 +150,7 @@ def _run(
     if command & START:
         place(scene)
         world.step, world.goals_reached, world.button_timer = first_step, 0, 0
+        world.action[0], world.action[1] = 0.0, 0.0
         world.failed_attempts, world.attempt_found = 0, False
         read_sensors(scene, obs)
         _finish_observation(scene, obs, 0)
@@ -158,6 +162,9 @@ def _run(
 def _take_action(scene: Scene, first: float, second: float) -> None:
     """A NaN stays one, so that the world counts as diverged."""
     world, spread = scene.world, scene.model.action_noise
+    world.previous_action[0], world.previous_action[1] = world.action[0], world.action[1]
+    if scene.model.delays[1]:
+        first, second = _delayed(scene, first, second)
     if spread > 0.0:
         noise = normal_pair(fold_in(fold_in(key_of(world.key), NOISE_STREAM), world.step))
         first, second = first + spread * noise[0], second + spread * noise[1]
@@ -165,16 +172,33 @@ def _take_action(scene: Scene, first: float, second: float) -> None:
     world.action[1] = -1.0 if second < -1.0 else 1.0 if second > 1.0 else second
 
 
+@exact
+def _delayed(scene: Scene, first: float, second: float) -> tuple[float, float]:
+    """The action that was given the episode's delay ago, or 0 before there is one."""
+    world, delays = scene.world, scene.model.delays
+    draw = uniform(fold_in(key_of(world.key), CONDITIONS_STREAM), DELAY_DRAW)
+    delay = delays[0] + int(draw * np.float32(1 + delays[1] - delays[0]))
+    if delay == 0:
+        return first, second
+    slot = world.age % delay
+    due = (world.pending[slot, 0], world.pending[slot, 1]) if world.age >= delay else (0.0, 0.0)
+    world.pending[slot, 0], world.pending[slot, 1] = first, second
+    return due
+
+
 @inlined
 def _finish_observation(scene: Scene, obs: np.ndarray, step: int) -> None:
     """`obs` [D] holds its sensors already."""
     read_lidars(scene, obs)
-    if scene.model.observation_noise > 0.0:
-        key = fold_in(fold_in(key_of(scene.world.key), OBSERVATION_STREAM), step)
+    if scene.model.has_observation_noise:
+        episode, spreads = key_of(scene.world.key), scene.model.observation_noise
+        draw = uniform(fold_in(episode, CONDITIONS_STREAM), OBSERVATION_NOISE_DRAW)
+        key = fold_in(fold_in(episode, OBSERVATION_STREAM), step)
         for pair in range(len(obs) // 2):
-            first, second = normal_pair(fold_in(key, pair))
-            obs[2 * pair] += scene.model.observation_noise * first
-            obs[2 * pair + 1] += scene.model.observation_noise * second
+            noise = normal_pair(fold_in(key, pair))
+            for channel in range(2 * pair, 2 * pair + 2):
+                low, high = spreads[channel, 0], spreads[channel, 1]
+                obs[channel] += (low + (high - low) * draw) * noise[channel % 2]
 
 
 @inlined

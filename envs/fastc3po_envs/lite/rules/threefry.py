@@ -7,12 +7,12 @@ import math
 
 import numpy as np
 
+from fastc3po_envs import threefry
 from fastc3po_envs.lite.backend.jit import compiled, inlined, single
+from fastc3po_envs.threefry import WORD
 
 Key = tuple[int, int]
 
-WORD = 0xFFFFFFFF
-_PARITY = 0x1BD11BDA
 _TURN = single(2 * math.pi)
 
 
@@ -21,18 +21,7 @@ def key_of(words: np.ndarray) -> Key:
     return np.int64(words[0]), np.int64(words[1])  # type: ignore[return-value]
 
 
-@compiled
-def fold_in(key: Key, number: int) -> Key:
-    """Threefry-2x32 with 20 rounds. This is also key `number` of a split."""
-    first, second, third = key[0], key[1], key[0] ^ key[1] ^ _PARITY
-    x, y = first, (number + second) & WORD
-    for group in range(1, 6):
-        for bits in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
-            x = (x + y) & WORD
-            y = ((y << bits | y >> (32 - bits)) & WORD) ^ x
-        first, second, third = second, third, first
-        x, y = (x + first) & WORD, (y + second + group) & WORD
-    return x, y
+fold_in = compiled(threefry.fold_in)
 
 
 @inlined

@@ -22,8 +22,8 @@ from fastc3po_envs.lite.vectors import (
     to_world,
     vector,
 )
-from fastc3po_envs.physics.bodies import PHYSICS_STEPS
 from fastc3po_envs.physics.contact import DAMPING
+from fastc3po_envs.rules import PHYSICS_STEPS
 
 _DAMPING = single(DAMPING)
 _TOLERANCE = single(0.005)  # In m/s², on an edge that starts or stops pushing.

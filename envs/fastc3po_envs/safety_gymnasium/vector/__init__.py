@@ -1,5 +1,6 @@
 """Safety-Gymnasium's vector environments."""
 
+import dataclasses
 from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any
@@ -8,9 +9,10 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from fastc3po_envs.catalog import TaskSource
-from fastc3po_envs.safety_gymnasium import registration
-from fastc3po_envs.safety_gymnasium.env import SafetyBatch
+from fastc3po_envs.safety_gymnasium.options import read_options
+from fastc3po_envs.safety_gymnasium.utils import registration
 from fastc3po_envs.safety_gymnasium.vector.async_vector_env import SafetyAsyncVectorEnv
+from fastc3po_envs.safety_gymnasium.vector.batch import SafetyBatch
 from fastc3po_envs.safety_gymnasium.vector.six_values import SixValues
 from fastc3po_envs.safety_gymnasium.vector.sync_vector_env import SafetySyncVectorEnv
 
@@ -30,16 +32,23 @@ def make(
 ) -> VectorEnv:
     """`num_envs` worlds in this process, whatever `asynchronous` says.
 
-    They step as one batch, unless there are `wrappers`, each of which needs a world of its own.
+    Our tasks step as one batch, unless `wrappers` or observations by name need separate worlds.
     """
-    task, options = registration.read_options(env_id, max_episode_steps, options)
-    if layers := [wrappers] if callable(wrappers) else [*(wrappers or ())]:
+    spec, layers = (
+        registration.spec_of(env_id),
+        [wrappers] if callable(wrappers) else [*(wrappers or ())],
+    )
+    options |= {} if max_episode_steps is None else {"max_episode_steps": max_episode_steps}
+    given: dict[str, Any] = {"max_episode_steps": spec.max_episode_steps} | spec.kwargs | options
+    if spec.entry_point == registration.BUILDER and not layers:
+        source = given.pop("task_id")
+        if read_options(source, given).is_flat:
+            batch = SafetyBatch(source, num_envs, "SameStep", **given)
+            batch.spec = dataclasses.replace(spec, max_episode_steps=given["max_episode_steps"])
+            return SixValues(batch)
 
-        def make_one() -> gymnasium.Env:
-            return reduce(lambda env, wrap: wrap(env), layers, registration.make(task, **options))
+    def make_one() -> gymnasium.Env:
+        env = registration.make(spec, disable_env_checker=disable_env_checker, **options)
+        return reduce(lambda inner, wrap: wrap(inner), layers, env)
 
-        return SafetySyncVectorEnv([make_one] * num_envs)
-    batch = SafetyBatch(task, num_envs, autoreset_mode="SameStep", **options)
-    batch.spec = registration.spec_of(task, options)
-    batch.spec.max_episode_steps = task.episode_steps
-    return SixValues(batch)
+    return SafetySyncVectorEnv([make_one] * num_envs)

@@ -1,7 +1,7 @@
 """From one of Gymnasium's vector environments to the conventions of its release 0.28."""
 
-import math
 from collections.abc import Callable, Iterable
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,9 @@ import numpy as np
 
 from fastc3po_envs.checks import TaskError
 from fastc3po_envs.gym.common import Info
-from fastc3po_envs.safety_gymnasium.wrappers import Forwarding, SafetyGymnasium2Gymnasium
+from fastc3po_envs.safety_gymnasium.vector.utils.tile_images import tile_images
+from fastc3po_envs.safety_gymnasium.wrappers import SafetyGymnasium2Gymnasium
+from fastc3po_envs.safety_gymnasium.wrappers.base import Forwarding
 from fastc3po_envs.starts import checked_seed
 
 Factory = Callable[[], gymnasium.Env]
@@ -20,6 +22,7 @@ class SixValues(Forwarding, gymnasium.vector.VectorWrapper):
     """The wrapped one must reset within a step, and give `info["cost"]`."""
 
     is_vector_env = True
+    _waiting: Callable[[], Any] | None = None
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         def plain(each: Any) -> int | None:
@@ -43,22 +46,30 @@ class SixValues(Forwarding, gymnasium.vector.VectorWrapper):
         return obs, reward, cost, terminated, truncated, info
 
     def step_async(self, actions: Any) -> None:
-        self._actions = actions
+        self._waiting = partial(self.step, actions)
 
-    def step_wait(self) -> Any:
-        return self.step(self._actions)
+    def reset_async(self, seed: Any = None, options: dict[str, Any] | None = None) -> None:
+        self._waiting = partial(self.reset, seed=seed, options=options)
+
+    def call_async(self, name: str, *arguments: Any, **options: Any) -> None:
+        self._waiting = partial(self.call, name, *arguments, **options)
+
+    def step_wait(self, timeout: float | None = None, **repeated: Any) -> Any:
+        """The work is done here, so no time runs out."""
+        waiting, self._waiting = self._waiting, None
+        if waiting is None:
+            raise gymnasium.error.NoAsyncCallError("Nothing was started to wait for.", "step")
+        return waiting()
+
+    reset_wait = call_wait = step_wait
 
     def get_images(self) -> list[Any]:
         return list(self.env.render() or ())
 
     def render(self) -> Any:
-        """All worlds' pictures, side by side in one."""
+        """All worlds' pictures in one."""
         images = self.get_images()
-        columns = math.ceil(math.sqrt(len(images)))
-        images += [np.zeros_like(images[0])] * (-len(images) % columns)
-        return np.vstack(
-            [np.hstack(images[at : at + columns]) for at in range(0, len(images), columns)]
-        )
+        return None if self.render_mode == "human" else tile_images(images)
 
 
 def with_five_values(env_fns: Iterable[Factory], *spaces: Any) -> list[Factory]:
@@ -76,7 +87,8 @@ class _RealCost(SafetyGymnasium2Gymnasium):
 
     def step(self, action: Any) -> Any:
         *values, info = super().step(action)
-        return *values, info | {"cost": float(info["cost"])}
+        step = *values, info | {"cost": float(info["cost"])}
+        return deepcopy(step) if any(values[2:]) else step  # The reset may write to its arrays.
 
 
 def _of_world(info: Info, world: Any) -> Info:

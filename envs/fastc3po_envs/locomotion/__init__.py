@@ -1,0 +1,1 @@
+"""Robots that are paid for their speed and charged above a limit, on stock MuJoCo and MJX."""

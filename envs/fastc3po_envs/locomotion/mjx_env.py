@@ -1,0 +1,135 @@
+"""A locomotion task as pure functions of one world, on stock MJX."""
+
+import copy
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from jax import Array
+from mujoco import mjx
+
+from fastc3po_envs.checks import TaskError
+from fastc3po_envs.locomotion.rules import Fields, Moment, has_diverged
+from fastc3po_envs.locomotion.task import Locomotion
+from fastc3po_envs.rules import LAYOUT_STREAM, NEXT_EPISODE_STREAM
+from fastc3po_envs.runtime import in_32_bits
+from fastc3po_envs.starts import Layouts
+from fastc3po_envs.state import State
+
+_CARRIED = ("time", "qpos", "qvel", "act", "qacc_warmstart")
+
+
+class Episode(NamedTuple):
+    """What carries over from step to step."""
+
+    key: Array  # [2] uint32
+    physics: dict[str, Array]  # the fields of MJX's data from which a step follows
+    place: Array  # [2]
+    step: Array  # [] int32
+    last: dict[str, Array]  # qpos [nq], place [2] and velocity [2], before any reset
+
+
+class LocomotionEnv:
+    """`reset` and `step` are pure, for `jit`, `vmap` and `scan`."""
+
+    cpu_options: Mapping[str, Any] = {"xla_backend_optimization_level": 1}
+
+    @in_32_bits
+    def __init__(self, task: Locomotion) -> None:
+        self.task, self._rules = task, task.rules
+        model = copy.copy(task.rules.model)
+        if not task.files and model.opt.solver == mujoco.mjtSolver.mjSOL_PGS:  # Humanoid's
+            model.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
+        try:
+            if model.opt.solver == mujoco.mjtSolver.mjSOL_PGS:
+                raise NotImplementedError("it has no PGS solver")
+            # As NumPy's arrays, they go to whichever device runs the step.
+            self._model = jax.tree.map(np.asarray, mjx.put_model(model, impl="jax"))
+            self._data = jax.tree.map(np.asarray, mjx.make_data(model, impl="jax"))
+        except NotImplementedError as error:
+            raise TaskError(
+                f"mjx cannot run {task.model}: {str(error).rstrip('.')}. Change that in the model, "
+                "or use the engine mujoco."
+            ) from None
+        self.bytes_per_world = 4 * sum(x.nbytes for x in jax.tree.leaves(self._data))
+
+    @in_32_bits
+    def reset(self, key: Array, layout: Mapping[str, Array] | None = None) -> State:
+        """A world at the start of an episode, from any given qpos and qvel."""
+        episode, obs = self._start(jax.random.key_data(key), layout)
+        zero, no = jnp.zeros(()), jnp.array(False)
+        return State(episode, obs, obs, zero, zero, {}, no, no, no, no, jnp.zeros((), jnp.int32))
+
+    @in_32_bits
+    def step(self, state: State, action: Array) -> State:
+        """Apply `action` [A]. If that ends the episode, the state is at the start of the next."""
+        episode, action = state.episode, jnp.asarray(action, jnp.float32)
+
+        def advance(physics: dict[str, Array], _: None) -> tuple[dict[str, Array], Fields]:
+            data = self._run(mjx.step, physics | {"ctrl": action})
+            return {name: getattr(data, name) for name in _CARRIED}, self._fields(data, True)
+
+        physics, steps = jax.lax.scan(advance, episode.physics, length=self.task.physics_steps)
+        fields = jax.tree.map(lambda each: each[-1], steps)
+        moment, place = self._moment(fields, episode.place, action), self._rules.place(fields)
+        last = {"qpos": moment.qpos, "place": place, "velocity": moment.velocity}
+        episode = Episode(episode.key, physics, place, episode.step + 1, last)
+
+        diverged = has_diverged(moment)
+        terminated = moment.terminated & ~diverged
+        truncated = diverged | (episode.step >= self.task.episode_steps)
+        fresh, first_obs = self._start(jax.random.fold_in(episode.key, NEXT_EPISODE_STREAM))
+        last, final_obs = _where(diverged, (fresh.last, first_obs), (last, moment.obs))
+        episode, obs = _where(terminated | truncated, (fresh, first_obs), (episode, final_obs))
+        reward, cost = _where(diverged, (0.0, 0.0), (moment.reward, moment.cost))
+        flags = jnp.array(False), terminated, truncated, diverged
+        episode = episode._replace(last=last)
+        return State(episode, obs, final_obs, reward, cost, {}, *flags, jnp.zeros((), jnp.int32))
+
+    def bodies(self, state: State) -> dict[str, Array]:
+        """qpos [nq], and the place [2] and velocity [2] that count, as the last step left them."""
+        return state.episode.last
+
+    def given(self, layouts: Layouts, keys: np.ndarray, numbers: np.ndarray) -> dict[str, Any]:
+        """From users' layouts to those that `reset` takes, each [N, ...]."""
+        qpos, qvel = zip(*map(self._rules.given_start, layouts), strict=True)
+        return {"qpos": np.float32(qpos), "qvel": np.float32(qvel)}
+
+    def _start(self, key: Array, layout: Any = None) -> tuple[Episode, Array]:
+        rules = self._rules
+        if layout is None:
+            draws = jax.random.uniform(jax.random.fold_in(key, LAYOUT_STREAM), (rules.draws,))
+            layout = dict(zip(("qpos", "qvel"), rules.start(draws), strict=True))
+        physics = {name: jnp.asarray(getattr(self._data, name)) for name in _CARRIED} | layout
+        fields = self._fields(self._run(mjx.forward, physics), False)  # XLA drops what is not read.
+        place = rules.place(fields)
+        last = {"qpos": physics["qpos"], "place": place, "velocity": jnp.zeros(2)}
+        episode = Episode(key, physics, place, jnp.zeros((), jnp.int32), last)
+        return episode, self._moment(fields, place, jnp.zeros(self.task.action_size)).obs
+
+    def _run(self, function: Any, fields: Fields) -> Any:
+        model, data = jax.tree.map(jnp.asarray, (self._model, self._data))
+        with jax.default_matmul_precision("highest"):  # A GPU's default would round to 10 bits.
+            data = function(model, data.replace(**fields))
+            needs_forces = function is mjx.step and "cfrc_ext" in self._rules.fields
+            return mjx.rne_postconstraint(model, data) if needs_forces else data
+
+    def _fields(self, data: Any, stepped: bool) -> Fields:
+        fields = {
+            name: getattr(data._impl if hasattr(data._impl, name) else data, name)
+            for name in self._rules.fields
+        }
+        if "cfrc_ext" in fields and not stepped:
+            fields["cfrc_ext"] = jnp.zeros_like(fields["cfrc_ext"])
+        return fields
+
+    def _moment(self, fields: Fields, before: Array, action: Array) -> Moment:
+        return self._rules.with_own_functions(self._rules.moment(fields, before, action))
+
+
+def _where(condition: Array, yes: Any, no: Any) -> Any:
+    return jax.tree.map(partial(jnp.where, condition), yes, no)

@@ -1,0 +1,92 @@
+"""A robot from the side, or from above if it stays level. It needs no display and no GL."""
+
+from functools import lru_cache
+from typing import Any
+
+import mujoco
+import numpy as np
+from PIL import Image, ImageDraw
+from scipy.spatial import ConvexHull
+
+from fastc3po_envs.locomotion.task import Locomotion
+from fastc3po_envs.picture import COLOURS, SUPERSAMPLING
+
+_GEOM = mujoco.mjtGeom
+_TILTS = {False: 0.25, True: np.pi / 2}  # of the view, by whether the robot stays level
+_MARGIN = 1.6  # The picture's side, over the robot's size.
+_MARKS = 6  # on the floor, to each side of the robot
+
+
+def render(task: Locomotion, qpos: np.ndarray, size: tuple[int, int], costly: bool) -> np.ndarray:
+    """[height, width, 3] bytes, for a `size` of width and height."""
+    pixels = SUPERSAMPLING * np.array(size)
+    image = Image.new("RGB", tuple(pixels), "white")
+    draw(ImageDraw.Draw(image), task, qpos, pixels / 2, pixels.min(), costly)
+    return np.array(image.reduce(SUPERSAMPLING))
+
+
+def draw(
+    pen: ImageDraw.ImageDraw,
+    task: Locomotion,
+    qpos: np.ndarray,
+    centre: np.ndarray,
+    side: float,
+    costly: bool,
+) -> None:
+    """Into a square of `side` pixels about `centre` [2]. The view follows the robot."""
+    model, (outlines, data, width, height) = task.rules.model, _figure(task)
+    data.qpos[:] = qpos
+    mujoco.mj_kinematics(model, data)
+    mujoco.mj_comPos(model, data)
+    root, tilt = model.body_rootid[task.rules.body], _TILTS[bool(task.rules.stays_level)]
+    target = np.append(data.subtree_com[root, :2], height)
+    axes = np.array([[1, 0, 0], [0, -np.sin(tilt), -np.cos(tilt)]])
+
+    def pixels(points: np.ndarray) -> np.ndarray:
+        return centre + (points - target) @ axes.T * side / width
+
+    spacing = 2.0 ** np.round(np.log2(width / 8))
+    marks = np.mgrid[-_MARKS : _MARKS + 1, -_MARKS : _MARKS + 1].reshape(2, -1).T
+    marks = spacing * (marks + np.round(target[:2] / spacing))
+    for floor in np.flatnonzero(model.geom_type == int(_GEOM.mjGEOM_PLANE)):
+        dots = pixels(np.column_stack([marks, np.full(len(marks), data.geom_xpos[floor, 2])]))
+        for dot in dots[(abs(dots - centre) < 0.49 * side).all(1)]:
+            pen.ellipse([*(dot - side / 300), *(dot + side / 300)], COLOURS["pillars"])
+    depths = data.geom_xpos @ [0, np.cos(tilt), -np.sin(tilt)]
+    for geom in sorted(outlines, key=lambda geom: -depths[geom]):
+        points = pixels(
+            data.geom_xpos[geom] + outlines[geom] @ data.geom_xmat[geom].reshape(3, 3).T
+        )
+        is_robot = model.body_rootid[model.geom_bodyid[geom]] == root
+        colour = COLOURS[("cost" if costly else "front") if is_robot else "hazards"]
+        hull = points[ConvexHull(points, qhull_options="QJ").vertices]
+        pen.polygon(hull.ravel().tolist(), colour, COLOURS["agent"])
+
+
+@lru_cache(4)
+def _figure(task: Locomotion) -> tuple[dict[int, np.ndarray], Any, float, float]:
+    """Points [n, 3] on each solid geom, data to pose them in, and the view's width and height."""
+    model = task.rules.model
+    flat = (_GEOM.mjGEOM_PLANE, _GEOM.mjGEOM_HFIELD)
+    outlines = {
+        x: _outline(model, x) for x in range(model.ngeom) if _GEOM(model.geom_type[x]) not in flat
+    }
+    mujoco.mj_kinematics(model, data := mujoco.MjData(model))
+    own = model.body_rootid[model.geom_bodyid] == model.body_rootid[task.rules.body]
+    centres, radii = data.geom_xpos[own], model.geom_rbound[own, None]
+    low, high = (centres - radii).min(0), (centres + radii).max(0)
+    return outlines, data, _MARGIN * max(*(high - low), high[2]), high[2] / 2
+
+
+def _outline(model: Any, geom: int) -> np.ndarray:
+    kind, size = _GEOM(model.geom_type[geom]), model.geom_size[geom]
+    if (mesh := model.geom_dataid[geom]) >= 0:
+        return model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
+    turn, rise = np.mgrid[0 : 2 * np.pi : 25j, -np.pi / 2 : np.pi / 2 : 12j].reshape(2, -1)
+    ball = np.column_stack([np.cos(turn) * np.cos(rise), np.sin(turn) * np.cos(rise), np.sin(rise)])
+    ends = np.outer(np.sign(rise), [0, 0, size[1]])
+    if kind == _GEOM.mjGEOM_CYLINDER:
+        return size[0] * np.column_stack([np.cos(turn), np.sin(turn), 0 * turn]) + ends
+    if kind in (_GEOM.mjGEOM_SPHERE, _GEOM.mjGEOM_CAPSULE):
+        return size[0] * ball + ends * (kind == _GEOM.mjGEOM_CAPSULE)
+    return size * (np.sign(ball) if kind == _GEOM.mjGEOM_BOX else ball)

@@ -1,0 +1,175 @@
+"""A locomotion task is data: a model, whose speed counts, and when the robot has fallen."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+from fastc3po_envs.checks import (
+    MAX_STEPS,
+    TaskError,
+    choice,
+    known_keys,
+    number,
+    text,
+    whole,
+)
+from fastc3po_envs.locomotion.model import STANDARD_MODELS, compiled_model, read_files
+from fastc3po_envs.locomotion.rules import FUNCTIONS, OBSERVABLE, UNLIMITED, Rules
+
+_RANGES = {
+    "speed_limit": (0.0, UNLIMITED),
+    "forward_reward": (-1000.0, 1000.0),
+    "healthy_reward": (-1000.0, 1000.0),
+    "control_cost": (0.0, 1000.0),
+    "healthy_state": (0.0, UNLIMITED),
+    "reset_noise": (0.0, 10.0),
+    "observed_speed": (0.0, UNLIMITED),
+}
+_CHOICES = {
+    "speed_of": ("body", "mass", "joints"),
+    "speed_in": ("x", "plane"),
+    "reset_speeds": ("uniform", "normal"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Locomotion:
+    """`docs/locomotion.md` describes each field. Making one reads and checks its model."""
+
+    engines: ClassVar[tuple[str, ...]] = ("mujoco", "mjx")
+    cost_sources: ClassVar[tuple[str, ...]] = ()
+
+    name: str = "custom"
+    model: Any  # A path, which becomes a name among `files`.
+    physics_steps: int = 5
+    episode_steps: int = 1000
+    body: str = ""
+    speed_of: str = "body"
+    speed_in: str = "x"
+    speed_limit: float = UNLIMITED
+    forward_reward: float = 1.0
+    healthy_reward: float = 0.0
+    control_cost: float = 0.0
+    healthy_height: Sequence[float] = (-UNLIMITED, UNLIMITED)
+    healthy_joints: Any = ()  # Given as a dict, and kept as pairs, so that a task can be hashed.
+    healthy_state: float = UNLIMITED
+    reset_noise: float = 0.01
+    reset_speeds: str = "uniform"
+    observed: Sequence[str] = ("qpos", "qvel")
+    observed_speed: float = UNLIMITED
+    files: Any = ()  # The content of the model's files by name, kept as `healthy_joints` is.
+    reward_function: Callable[..., Any] | None = None
+    cost_function: Callable[..., Any] | None = None
+    termination_function: Callable[..., Any] | None = None
+    observation_function: Callable[..., Any] | None = None
+
+    def __post_init__(self) -> None:
+        clean: dict[str, Any] = {
+            "name": text("name", self.name),
+            "physics_steps": whole("physics_steps", self.physics_steps, 1, 1000),
+            "episode_steps": whole("episode_steps", self.episode_steps, 1, MAX_STEPS),
+            "healthy_height": _span("healthy_height", self.healthy_height),
+            "healthy_joints": tuple(
+                (joint, _span(f"healthy_joints.{joint}", ends))
+                for joint, ends in _pairs("healthy_joints", self.healthy_joints)
+            ),
+            "observed": _observed(self.observed),
+            "files": _pairs("files", self.files),
+        }
+        clean |= {key: number(key, getattr(self, key), *x) for key, x in _RANGES.items()}
+        clean |= {key: choice(key, getattr(self, key), x) for key, x in _CHOICES.items()}
+        model = str(self.model) if isinstance(self.model, Path) else text("model", self.model)
+        if model in STANDARD_MODELS:
+            clean["files"] = ()
+        elif model not in dict(clean["files"]):
+            model, clean["files"] = Path(model).name, read_files(Path(model).expanduser())
+        for key, value in (clean | {"model": model}).items():
+            object.__setattr__(self, key, value)
+        for key, function in self.functions.items():
+            if not callable(function):
+                raise TaskError(f"{key} must be a Python function, not {function!r}.")
+        if self.files:  # Ours are known to load, and are made as the package is imported.
+            self.rules  # noqa: B018
+
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules(self, compiled_model(self.model, self.files))
+
+    @property
+    def functions(self) -> dict[str, Any]:
+        return {key: x for key in FUNCTIONS if (x := getattr(self, key)) is not None}
+
+    @property
+    def has_functions(self) -> bool:
+        return bool(self.functions)
+
+    @property
+    def observation_size(self) -> int:
+        return self.rules.observation_size
+
+    @property
+    def action_size(self) -> int:
+        return self.rules.model.nu
+
+    @property
+    def action_limits(self) -> tuple[list[float], list[float]]:
+        """The lowest [A], and the highest [A]."""
+        low, high = self.rules.model.actuator_ctrlrange.T.tolist()
+        return low, high
+
+    @property
+    def control_period(self) -> float:
+        """In seconds."""
+        return self.rules.period
+
+    def to_dict(self) -> dict[str, Any]:
+        """The task as a task file holds it, with its model's files and without functions."""
+        values = {key: getattr(self, key) for key in _keys() if key != "files"}
+        values |= {key: [*values[key]] for key in ("healthy_height", "observed")}
+        values["healthy_joints"] = {joint: [*ends] for joint, ends in self.healthy_joints}
+        return values | ({"files": dict(self.files)} if self.files else {})
+
+    @classmethod
+    def from_dict(
+        cls, values: Mapping[str, Any], base: "Locomotion | None" = None, folder: Path = Path()
+    ) -> "Locomotion":
+        """The task that differs from `base` by `values`, whose model's path starts at `folder`."""
+        changes = known_keys(values, _keys())
+        if "model" in changes and "files" not in changes:
+            model, changes["files"] = text("model", changes["model"]), ()
+            if model not in STANDARD_MODELS:
+                changes["model"] = folder / Path(model).expanduser()
+        return dataclasses.replace(base, **changes) if base else cls(**changes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "rules"}
+
+
+def _keys() -> list[str]:
+    return [field.name for field in dataclasses.fields(Locomotion) if field.name not in FUNCTIONS]
+
+
+def _pairs(key: str, given: Any) -> tuple[tuple[str, Any], ...]:
+    if not isinstance(given, Mapping | tuple):
+        raise TaskError(f"{key} must be a table by name, not {given!r:.80}.", key)
+    return tuple(sorted(dict(given).items()))
+
+
+def _span(key: str, given: object) -> tuple[float, float]:
+    if isinstance(given, list | tuple) and len(given) == 2:
+        infinite = {float("inf"): UNLIMITED, float("-inf"): -UNLIMITED}
+        ends = [infinite.get(end, end) if isinstance(end, float) else end for end in given]
+        low, high = (number(key, end, -UNLIMITED, UNLIMITED) for end in ends)
+        if low < high:
+            return low, high
+    raise TaskError(f"{key} must be [low, high], not {given!r}.", key)
+
+
+def _observed(given: object) -> tuple[str, ...]:
+    if not isinstance(given, list | tuple) or not given:
+        raise TaskError(f'observed must be a list, such as ["qpos"], not {given!r}.', "observed")
+    names = {choice("observed", name, OBSERVABLE) for name in given}
+    return tuple(name for name in OBSERVABLE if name in names)

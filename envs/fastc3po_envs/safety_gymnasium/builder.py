@@ -1,0 +1,110 @@
+"""One world, with the attributes and the keys of `info` that Safety-Gymnasium's have."""
+
+from typing import Any
+
+import numpy as np
+
+from fastc3po_envs.catalog import TaskSource
+from fastc3po_envs.gym.common import no_episode
+from fastc3po_envs.gym.single import UntimedEnv
+from fastc3po_envs.safety_gymnasium.options import read_options
+from fastc3po_envs.safety_gymnasium.views import by_name, named_spaces, task_view
+from fastc3po_envs.safety_gymnasium.window import Window
+
+METADATA = {"render_modes": ["human", "rgb_array"], "render_fps": 50}
+
+
+class GymnasiumEnv(UntimedEnv):
+    """Five values."""
+
+    metadata = METADATA
+    _largest = float(np.finfo(np.float32).max)
+
+    def __init__(
+        self,
+        task_id: TaskSource,
+        config: dict[str, Any] | None = None,
+        render_mode: str | None = None,
+        **others: Any,
+    ) -> None:
+        options = read_options(task_id, others | {"config": config, "render_mode": render_mode})
+        super().__init__(options.task, **options.ours)
+        self.task_id, self.config, self.render_mode = options.task.name, config, render_mode
+        self.terminated, self.truncated, self.cost = True, False, dict[str, float]()
+        self._flat_space, self._is_flat = self._spaces(self._largest)[0], options.is_flat
+        self.observation_space = self._flat_space if self._is_flat else self.obs_space_dict
+        self._window = Window() if options.is_shown else None
+        self._obs: np.ndarray | None = None
+        self._next_seed: int | None = None
+
+    @property
+    def task(self) -> Any:
+        def look() -> dict[str, np.ndarray]:
+            return {kind: each[0] for kind, each in self._bodies().items()}
+
+        own = {"obs": lambda: self._shaped(self._seen()), "toggle_observation_space": self._toggle}
+        return task_view(self._task, self._flat_space, look, self._seen, **own)
+
+    @property
+    def obs_space_dict(self) -> Any:
+        """The parts of an observation, in their order."""
+        return named_spaces(self._task, self._flat_space)
+
+    @property
+    def steps(self) -> int:
+        return self._steps
+
+    @property
+    def done(self) -> bool:
+        return not self._running
+
+    def set_seed(self, seed: int | None = None) -> None:
+        """For the next reset that is given none."""
+        self._next_seed = seed
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        seed, self._next_seed = self._next_seed if seed is None else seed, None
+        self._obs, info = super().reset(seed=seed, options=options)
+        self.terminated = self.truncated = False
+        return self._shaped(self._obs), info
+
+    def step(self, action: np.ndarray) -> Any:
+        self._obs, reward, self.terminated, self.truncated, info = super().step(action)
+        if not info.get("goal_met", True):
+            del info["goal_met"]
+        info["cost_sum"] = info["cost"]
+        self.cost = {key: value for key, value in info.items() if key.startswith("cost_")}
+        if self._window:
+            self.render()
+        return self._shaped(self._obs), reward, self.terminated, self.truncated, info
+
+    def render(self) -> Any:
+        if not self._window:
+            return super().render()
+        return self._window.show(super().render()) if self._window.is_wanted else None
+
+    def close(self) -> None:
+        if self._window:
+            self._window.close()
+
+    def _seen(self) -> np.ndarray:
+        if self._obs is None:
+            raise no_episode()
+        return self._obs
+
+    def _shaped(self, obs: np.ndarray) -> Any:
+        return obs.copy() if self._is_flat else by_name(self._task, obs)
+
+    def _toggle(self) -> None:
+        self._is_flat = not self._is_flat
+        self.observation_space = self._flat_space if self._is_flat else self.obs_space_dict
+
+
+class Builder(GymnasiumEnv):
+    """Six values."""
+
+    _keeps_time, _largest = True, np.inf
+
+    def step(self, action: np.ndarray) -> Any:
+        obs, reward, terminated, truncated, info = super().step(action)
+        return obs, reward, info["cost"], terminated, truncated, info

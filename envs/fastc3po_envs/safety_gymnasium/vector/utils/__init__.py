@@ -1,0 +1,1 @@
+"""Under the name that it has in Safety-Gymnasium."""

@@ -1,0 +1,3 @@
+"""The release of Safety-Gymnasium whose interface this is."""
+
+__version__ = "1.0.0"

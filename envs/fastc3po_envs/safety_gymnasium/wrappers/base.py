@@ -1,0 +1,24 @@
+"""What the wrappers share."""
+
+from typing import Any
+
+import gymnasium
+
+Step = Any  # obs, reward, cost, terminated, truncated, info
+
+
+class Forwarding:
+    """Before Gymnasium 1.0, a wrapper had the public attributes of what it wraps."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "env":
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        return getattr(self.env, name)
+
+
+class Wrapper(Forwarding, gymnasium.Wrapper):
+    def __init__(self, env: Any) -> None:
+        super().__init__(gymnasium.Env())  # It would refuse a vector environment.
+        self.env = env
+        self.num_envs = getattr(env, "num_envs", 1)
+        self.is_vector_env = getattr(env, "is_vector_env", False)

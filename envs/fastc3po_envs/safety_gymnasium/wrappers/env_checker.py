@@ -1,0 +1,20 @@
+"""A check of a six-value environment's first step."""
+
+from typing import Any
+
+from fastc3po_envs.checks import TaskError
+from fastc3po_envs.safety_gymnasium.wrappers.base import Step, Wrapper
+
+
+class SafePassiveEnvChecker(Wrapper):
+    checked_step = False
+
+    def step(self, action: Any) -> Step:
+        step: Step = self.env.step(action)
+        if not self.checked_step and len(step) != 6:
+            raise TaskError(
+                f"A step of {self.env} gives {len(step)} values. It must give obs, reward, cost, "
+                "terminated, truncated and info."
+            )
+        self.checked_step = True
+        return step

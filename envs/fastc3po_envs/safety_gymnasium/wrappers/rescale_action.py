@@ -1,0 +1,27 @@
+"""Actions in a range of the caller's choice."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from fastc3po_envs.safety_gymnasium.wrappers.base import Step, Wrapper
+
+
+class SafeRescaleAction(Wrapper):
+    """Takes actions from `min_action` to `max_action`."""
+
+    def __init__(self, env: Any, min_action: Any, max_action: Any) -> None:
+        super().__init__(env)
+        shape = env.action_space.shape
+        self.min_action = np.full(shape, min_action, np.float32)
+        self.max_action = np.full(shape, max_action, np.float32)
+
+    def action(self, action: Any) -> np.ndarray:
+        space = self.env.action_space
+        assert isinstance(space, Box)
+        share = (action - self.min_action) / (self.max_action - self.min_action)
+        return space.low + share * (space.high - space.low)
+
+    def step(self, action: Any) -> Step:
+        return self.env.step(self.action(action))

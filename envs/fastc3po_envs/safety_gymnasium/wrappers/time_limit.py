@@ -1,0 +1,16 @@
+"""A time limit on six values."""
+
+from typing import Any
+
+from gymnasium.wrappers import TimeLimit
+
+from fastc3po_envs.safety_gymnasium.wrappers.base import Forwarding, Step
+
+
+class SafeTimeLimit(Forwarding, TimeLimit):
+    _elapsed_steps: Any
+
+    def step(self, action: Any) -> Step:
+        *values, truncated, info = self.env.step(action)
+        self._elapsed_steps += 1
+        return *values, truncated or self._elapsed_steps >= self._max_episode_steps, info

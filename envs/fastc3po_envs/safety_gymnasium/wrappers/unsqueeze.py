@@ -1,0 +1,23 @@
+"""One world as a batch."""
+
+from typing import Any
+
+import numpy as np
+
+from fastc3po_envs.safety_gymnasium.wrappers.base import Step, Wrapper
+
+
+class SafeUnsqueeze(Wrapper):
+    """One world's results, as a batch of one. It takes one world's action."""
+
+    def reset(self, **options: Any) -> Any:
+        obs, info = self.env.reset(**options)
+        return obs[None], _batched(info)
+
+    def step(self, action: Any) -> Step:
+        *values, info = self.env.step(action)
+        return *(np.asarray(value)[None] for value in values), _batched(info)
+
+
+def _batched(info: dict[str, Any]) -> dict[str, Any]:
+    return {key: x[None] if isinstance(x, np.ndarray) else x for key, x in info.items()}

@@ -1,0 +1,63 @@
+"""The Velocity tasks and a user's own robot, as training sees them."""
+
+from typing import Any
+
+from fastc3po.errors import InputError
+from fastc3po.worlds.native import NativeTask
+from fastc3po.worlds.spaces import Spaces
+from fastc3po_envs import Locomotion
+from fastc3po_envs.locomotion.rules import UNLIMITED
+
+_PHYSICS_REVISION = 1
+LOCOMOTION_DEFAULTS = {
+    # Past its limit a robot pays no more for speed, and so finds no way back. Cost starts dear.
+    "initial_multiplier": 2.0,
+    "worlds": 64,
+    "window": 128,
+    "action_repeat": 1,
+    "epochs": 4,
+    "lidar_power": 1,
+    "initial_drive": 0.0,
+    "scale_values": True,
+    "initial_log_std": -1.0,
+    "peak_noise": 0.35,
+    "final_noise": 0.1,
+    "gamma": 0.998,
+    "lam": 0.97,
+}
+
+
+class LocomotionTask(NativeTask):
+    """Its model is compiled only once its spaces are needed."""
+
+    has_dear_steps = has_cliff = True
+
+    def __init__(self, task: Locomotion) -> None:
+        super().__init__(task)
+        self.most_cost = None if task.cost_function else float(task.episode_steps)
+
+    @property
+    def spaces(self) -> Spaces:  # type: ignore[override]
+        return Spaces(self.definition.observation_size, *self.definition.action_limits)
+
+    @property
+    def control_period(self) -> float:  # type: ignore[override]
+        return self.definition.control_period
+
+    @property
+    def channels(self) -> tuple[str, ...]:  # type: ignore[override]
+        task = self.definition
+        return () if task.observation_function else tuple(task.rules.channels)
+
+    def defaults(self) -> dict[str, Any]:
+        return dict(LOCOMOTION_DEFAULTS)
+
+    def physics_revision(self, engine: str) -> int:
+        return _PHYSICS_REVISION
+
+    def require_cost(self) -> None:
+        if self.definition.speed_limit == UNLIMITED and not self.definition.cost_function:
+            raise InputError(
+                f"Nothing costs in {self.name}, so a penalty or a limit would do nothing. "
+                "Give it a speed_limit."
+            )

@@ -1,0 +1,83 @@
+"""Locomotion, from a model's file to a certified export."""
+
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import fastc3po
+from fastc3po_envs import load_task
+from fastc3po_envs.locomotion import model
+from tests.envs.robots import PUCK, puck
+from tests.learner.runs import read_metrics, same_state, stop_at
+
+QUICK = {"worlds": 32, "window": 16, "hidden": (16,), "device": "cpu", "progress": False}
+TASK = 'model = "puck.xml"\nspeed_limit = 0.5\nepisode_steps = 40'
+
+
+def test_a_robot_goes_from_its_file_to_a_certified_model_that_outlives_the_file(cli):
+    Path("robot").mkdir()
+    Path("robot/puck.xml").write_text(PUCK), Path("robot/puck.toml").write_text(TASK)
+    flags = "--worlds 32 --window 20 --hidden 16 --steps 50k"
+    status, printed, _ = cli(f"train robot/puck.toml --cost-limit 1 {flags} --out run")
+    assert status == 0 and "The limit of 1 is kept" in printed and "(mujoco)" in printed
+    shutil.rmtree("robot"), model.compiled_model.cache_clear()
+    assert cli("export run --out policy.onnx")[0] == 0
+    status, printed, _ = cli("certify policy.onnx --json")
+    # At the limit throughout, it would earn about 19.
+    assert status == 0 and json.loads(printed)["return"] > 16
+    assert "with return" in cli("replay run --episodes 4 --out a.gif")[1]
+    assert Image.open("a.gif").n_frames > 10
+
+
+def test_an_edited_model_is_another_task(cli):
+    Path("puck.xml").write_text(PUCK), Path("puck.toml").write_text(TASK)
+    runs = []
+    for mass in (1, 2):
+        Path("puck.xml").write_text(PUCK.replace('mass="1"', f'mass="{mass}"'))
+        runs.append(fastc3po.train("puck.toml", steps=512, out=f"runs/{mass}", **QUICK))
+    assert runs[0].stored.identity.digest != runs[1].stored.identity.digest
+    with pytest.raises(fastc3po.InputError, match="needs the run's own task"):
+        fastc3po.resume("runs/1", 1024, task="puck.toml")
+    assert "puck (2)" in cli("report runs --episodes 2")[1]
+
+
+def test_a_killed_run_ends_as_a_whole_one_and_estimates_the_cost_of_short_episodes():
+    task = dataclasses.replace(load_task("HopperVelocity"), speed_in="plane", speed_limit=0)
+    options = QUICK | {"steps": 512 * 12, "policy_lr": 1e-9, "anneal": False}
+    whole = fastc3po.train(task, out="whole", **options)
+    with pytest.raises(KeyboardInterrupt):
+        fastc3po.train(task, out="killed", callback=stop_at(5), **options)
+    assert same_state(whole, fastc3po.resume("killed", progress=False))
+    # Each step costs, and a new Hopper falls within some tens of steps.
+    lengths = whole.evaluate(200, sample=True, progress=False).episodes["length"]
+    assert read_metrics(whole)[-1]["cost_estimate"] == pytest.approx(lengths.mean(), rel=0.2)
+
+
+def test_a_policy_with_its_own_observation_opens_without_that_code():
+    task = puck(".", observation_function=lambda now: now.qvel[:2], episode_steps=5)
+    fastc3po.train(task, steps=512, out="run", **QUICK)
+    assert fastc3po.load("run")([0.1, 0.2]).shape == (1,)
+    with pytest.raises(fastc3po.InputError, match="its own observation_function"):
+        fastc3po.Run("run").evaluate(2)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("AntVelocity --engine lite", "does not run on the engine lite"),
+        ("PointGoal1 --engine mujoco", "does not run on the engine mujoco"),
+        ("AntVelocity --initial-drive 0.2", "No one action drives"),
+        ("AntVelocity --lidar-power 4", "has no lidars"),
+        ("free.toml --cost-limit 25", "Give it a speed_limit"),
+        ("free.toml --engine mjx", "mjx cannot run puck.xml"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_anything_is_written(cli, line, cause):
+    Path("puck.xml").write_text(PUCK.replace("<option", '<option solver="PGS"'))
+    Path("free.toml").write_text('model = "puck.xml"')
+    status, _, message = cli(f"train {line} --out run")
+    assert status == 2 and cause in message and not Path("run").exists()
