@@ -37,7 +37,7 @@ def assert_refused(answer, message):
         ("PointGoal0 --steps 1e999999999", "steps must be a whole number"),
         ("PointGoal0 --penalty nan", "penalty must be a number"),
         ("PointGoal0 --algo sac", "Choose from: c3po, ppo"),
-        ("PointGoal0 --engine bullet", "Choose from: auto, lite, mjx"),
+        ("PointGoal0 --engine bullet", "Choose from: auto, mjx, lite, mujoco"),
         ("PointGoal0 --config missing.toml", "Cannot read the config file missing.toml"),
         ("PointGoal0 --config typo.toml", "line 2: Unknown setting 'penalti'. Did you mean"),
         ("PointGoal0 --device cuda", "Pass --device cpu"),

@@ -10,11 +10,16 @@ from fastc3po.worlds.training_task import TrainingTask
 
 
 def command_for(
-    verb: str, path: Path, task: TrainingTask, task_source: str, settings: Settings
+    verb: str,
+    path: Path,
+    task: TrainingTask,
+    task_source: str,
+    settings: Settings,
+    needs_algo: bool = True,
 ) -> str:
     """`verb` is resume, or one that plays the policy. Code without a name needs Python."""
     code = {"task": task_source} if task_source or task.functions else {}
-    code |= {"algo": settings.algo} if settings.has_own_algorithm else {}
+    code |= {"algo": settings.algo} if settings.has_own_algorithm and needs_algo else {}
     if verb == "resume" and isinstance(settings.risk, Custom | Unstored):
         code["risk"] = str(settings.risk)
     if all(":" in name for name in code.values()):

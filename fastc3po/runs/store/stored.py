@@ -201,7 +201,14 @@ class StoredRun:
         """That plays its policy."""
         needs_code = self.config.python_functions or not self.task.is_native
         source = self.record.get("task_source", source_of(self.task.name)) if needs_code else ""
-        return command_for(verb, self.path, self._whole_task or self.task, source, self.settings)
+        return command_for(
+            verb,
+            self.path,
+            self._whole_task or self.task,
+            source,
+            self.settings,
+            self.policy_needs_code,
+        )
 
     def relabel(self, label: str) -> None:
         if label != self.settings.label:
