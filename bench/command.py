@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 
 import tyro
@@ -23,7 +24,8 @@ _TURNS = (2.0, 6.0)  # Seconds, ours and the peer's, so that both end at about t
 
 def main(
     commit: str = "0d5434d",
-    task: str = "PointButton2",
+    tasks: tuple[str, ...] = ("PointButton2",),
+    cost_limit: float | None = None,
     steps: str = "10M",
     seeds: tuple[int, ...] = (3, 4, 5),
     pairs: int = 1,
@@ -34,7 +36,8 @@ def main(
 
     Args:
         commit: the peer, from this clone's history.
-        task: a short name.
+        tasks: short names.
+        cost_limit: for our runs alone.
         steps: of each run.
         seeds: of our runs. The peer runs the first `pairs` of them.
         pairs: how many seeds the peer runs too.
@@ -44,25 +47,23 @@ def main(
     rows = []
     with checked_out(commit) as peer, tempfile.TemporaryDirectory() as scratch:
         trees, runs = {"ours": ROOT, commit: peer}, keep or Path(scratch)
-        ours = ("train", task, "--device", "cpu")
-        train = {"ours": ours, commit: (*ours, "--engine", "lite")}
+        train, limit = ("train", "--device", "cpu"), ("--cost-limit", cost_limit)
+        flags = {"ours": () if cost_limit is None else limit, commit: ("--engine", "lite")}
         for name, tree in trees.items():
             warm_up = ("--compile", "on", "--steps", 1, "--out", runs / name)
-            _start(tree, *train[name], *warm_up).communicate()
-        for seed in seeds:
+            _start(tree, *train, tasks[0], *flags[name], *warm_up).communicate()
+        for task, seed in product(tasks, seeds):
             sides = trees if seed in seeds[:pairs] else {"ours": ROOT}
-            folders = {name: runs / f"{name}-seed{seed}" for name in sides}
-            commands = [
-                (tree, *train[name], "--steps", steps, "--seed", seed, "--out", folders[name])
-                for name, tree in sides.items()
-            ]
+            folders = {name: runs / f"{name}-{task}-seed{seed}" for name in sides}
+            run = (*train, task, "--steps", steps, "--seed", seed)
+            commands = [(tree, *run, *flags[x], "--out", folders[x]) for x, tree in sides.items()]
             for (name, folder), usage in zip(folders.items(), _in_turns(commands), strict=True):
                 with _start(ROOT, "eval", folder, "--json", "--device", "cpu") as evaluation:
                     summary = json.loads(evaluation.communicate()[0])
                 outcome, jumps = summary["outcome"], summary["action_jumps"]
                 scores = {"outcome": outcome["mean"], "outcome_q05": outcome["q05"], "jumps": jumps}
                 rows.append({"task": task, "seed": seed, "commit": name, **usage, **scores})
-            save(f"command-{steps}", "cpu", rows, out)
+            save(f"command-{steps}" + "-limit" * (cost_limit is not None), "cpu", rows, out)
 
 
 def _start(tree: Path, *arguments: object) -> subprocess.Popen[bytes]:

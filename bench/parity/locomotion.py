@@ -48,7 +48,7 @@ def main(
     for name in tasks:
         worlds = open_precisely(task := VELOCITY_TASKS[name], engine, _WORLDS)
         with ReferenceWorlds(task, _WORLDS, np.float64) as reference:
-            for kind, policy in _policies(task, runs / name / "seed-0"):
+            for kind, policy in _policies(task, runs / name):
                 theirs = _recording(reference, policy, states)
                 row = {"task": name, "actions": kind}
                 steps.append(row | compare_steps(worlds, theirs, TOLERANCES[engine]))
@@ -95,10 +95,10 @@ def compare_steps(worlds: Any, theirs: Steps, tolerance: float) -> dict[str, Any
     }
 
 
-def _policies(task: Locomotion, run: Path) -> Iterator[tuple[str, Policy]]:
+def _policies(task: Locomotion, runs: Path) -> Iterator[tuple[str, Policy]]:
     draws, (low, high) = np.random.default_rng(0), task.action_limits
     yield "random", lambda obs: draws.uniform(low, high, (len(obs), len(low)))
-    if run.exists():
+    for run in sorted(runs.glob("seed-*/"))[:1]:
         yield "trained", fastc3po.load(run)
 
 

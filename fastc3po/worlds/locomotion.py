@@ -12,6 +12,8 @@ _PHYSICS_REVISION = 1
 LOCOMOTION_DEFAULTS = {
     # Past its limit a robot pays no more for speed, and so finds no way back. Cost starts dear.
     "initial_multiplier": 2.0,
+    "multiplier_lr": 0.05,
+    "policy_lr": 0.003,  # at most
     "worlds": 64,
     "window": 128,
     "action_repeat": 1,
@@ -50,7 +52,9 @@ class LocomotionTask(NativeTask):
         return () if task.observation_function else tuple(task.rules.channels)
 
     def defaults(self) -> dict[str, Any]:
-        return dict(LOCOMOTION_DEFAULTS)
+        # A step of Muon's moves the policy by the length of the normalised observation.
+        rate = round(0.01 / self.definition.observation_size**0.5, 5)
+        return LOCOMOTION_DEFAULTS | {"policy_lr": min(rate, LOCOMOTION_DEFAULTS["policy_lr"])}
 
     def physics_revision(self, engine: str) -> int:
         return _PHYSICS_REVISION

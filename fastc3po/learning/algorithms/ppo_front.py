@@ -31,13 +31,9 @@ class FollowingRange(PenaltyRange):
     @classmethod
     def defaults(cls, task: TrainingTask) -> dict[str, Any]:
         """Calibration plays the policy as it is delivered, so training may hold and ease."""
-        usual = vars(Settings()) | {"initial_multiplier": 0.6} | task.defaults()
-        calm = {"multiplier_lr": 0.02, "multiplier_gain": 0.3}
-        return (
-            super().defaults(task)
-            | calm
-            | {key: usual[key] for key in ("action_repeat", "ease_in", "initial_multiplier")}
-        )
+        calm = {"initial_multiplier": 0.6, "multiplier_lr": 0.02, "multiplier_gain": 0.3}
+        usual = vars(Settings()) | calm | task.defaults()
+        return super().defaults(task) | {x: usual[x] for x in ("action_repeat", "ease_in", *calm)}
 
     def learn(self, experience: Experience) -> Metrics:
         settings, rows = self.settings, experience.rows
