@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -13,8 +14,9 @@ import fastc3po
 from fastc3po.config.settings import Settings
 from fastc3po.learning.constraints.aim import Aim
 from fastc3po.methods import Spaces, Step, TrainingTask, TrainingWorlds
+from fastc3po.risk.limits import Limit
 from fastc3po.runs.evaluation import proving_ground
-from fastc3po.runs.evaluation.front import calibrated
+from fastc3po.runs.evaluation.front import _calibrate, calibrated
 from fastc3po.runs.evaluation.scores import kept_scores
 from fastc3po.runs.training.delivery import Deliverer
 from fastc3po.study.records import read_record
@@ -296,3 +298,19 @@ def test_a_mistake_is_named(train, cli, line, message):
     train(steps=128)
     status, _, error = cli(line)
     assert status == 2 and message in error
+
+
+def test_a_calibration_that_only_misses_ends_by_trying_the_dearest_penalty():
+    policy = SimpleNamespace(is_random=False, defaults={})
+
+    def sample(cost):
+        return proving_ground.Sample(np.ones(4), np.full(4, float(cost)), 0)
+
+    ground = SimpleNamespace(
+        part=lambda share: 4,
+        least_level=lambda found, limit: found.costs.mean(),
+        sample=lambda *_: sample(20 if policy.defaults["penalty"] > 8.99 else 26),
+    )
+    misleading = {penalty: sample(10 * penalty) for penalty in (1.0, 3.0, 9.0)}
+    found = _calibrate(ground, policy, Limit(25, "neutral"), misleading, "", False)
+    assert (found.penalty, found.cost) == pytest.approx((9, 20))

@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -220,3 +221,11 @@ def test_a_change_to_the_observations_that_the_policy_would_lack_is_named(train)
 
     with pytest.raises(fastc3po.TrainingError, match="reward and cost, not obs"):
         train(algo=with_wrappers(Blurs), task=dataclasses.replace(SHORT_TASK, episode_steps=5))
+
+
+@pytest.mark.parametrize(("cost", "fine"), [(2, 0.25), (8, 0.25 * np.exp(0.02 * 3))])
+def test_sautes_fine_rises_only_while_the_limit_is_broken(cost, fine):
+    agent = new_agent(find_task(SHORT_TASK), algo="saute", cost_limit=4)
+    steps, level = torch.tensor([agent.context.settings.steps / 100, cost], dtype=torch.float64)
+    seen = SimpleNamespace(cost=SimpleNamespace(level=level), rows=SimpleNamespace(steps=steps))
+    assert agent.wrappers[0].learn(seen)["fine"].item() == pytest.approx(fine)

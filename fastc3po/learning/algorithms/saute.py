@@ -8,11 +8,15 @@ from fastc3po.config.settings import Settings
 from fastc3po.errors import InputError
 from fastc3po.learning.algorithm import Algorithm
 from fastc3po.learning.algorithms.ppo import RatioClip
-from fastc3po.learning.context import Context
+from fastc3po.learning.constraints.excess import RelativeExcess
+from fastc3po.learning.context import Context, Metrics
+from fastc3po.learning.learner import Experience
 from fastc3po.learning.part import Setting
 from fastc3po.learning.wrappers.wrapper import Wrapper
 from fastc3po.worlds.protocol import Step
 from fastc3po.worlds.training_task import TrainingTask
+
+_RATE, _MOST_RISE = 0.02, 2.5  # of the log of the fine
 
 
 class Saute(Wrapper):
@@ -20,7 +24,7 @@ class Saute(Wrapper):
 
     keeps_limit, symmetric, ignores = True, True, ("cost_risk",)
     saute_fine = Setting(
-        0.25, 0, 1e6, help="The fine for each step past the budget, in units of a step's reward."
+        0.25, 0, 1e6, help="The least fine for a step past the budget, in units of a step's reward."
     )
 
     def __init__(self, context: Context) -> None:
@@ -28,6 +32,7 @@ class Saute(Wrapper):
         self.budget = self.per_world(1.0, observed=True)
         # Steps, and the sums of reward and of its square. They give the fine a unit and an origin.
         self.sums = self.per_world(0.0, 3, lasting=True)
+        self.excess, self.rise = RelativeExcess(context), self.zeros()
 
     @classmethod
     def defaults(cls, task: TrainingTask) -> dict[str, Any]:
@@ -45,9 +50,16 @@ class Saute(Wrapper):
         reward = step.reward
         self.sums.add_(torch.stack([torch.ones_like(reward), reward, reward.square()], 1))
         steps, total, squares = self.sums.unbind(1)
-        fined = (total / steps).clamp(max=0) - self.saute_fine * (squares / steps).sqrt()
+        fine = self.saute_fine * self.rise.exp().float()
+        fined = (total / steps).clamp(max=0) - fine * (squares / steps).sqrt()
         # The margin forgives the rounding of a budget that is spent exactly.
         return step._replace(reward=reward.where(self.budget > -1e-4, fined))
+
+    def learn(self, experience: Experience) -> Metrics:
+        """The fine rises while the limit is broken."""
+        excess, ticks = self.excess.update(experience.cost.level, experience.rows.steps)
+        self.rise.add_(_RATE * ticks * excess).clamp_(0, _MOST_RISE)
+        return {"fine": self.saute_fine * self.rise.exp()}
 
 
 ALGORITHM = Algorithm(RatioClip, wrappers=(Saute,))

@@ -158,6 +158,8 @@ def _calibrate(
         misses = sum(each.least_limit > limit.level for each in tried.values())
         fits = heights <= np.log(max(limit.level, tiny)) - 0.02 * (1 + 2 * misses)
         index = int(np.where(fits, gains, -np.inf).argmax() if fits.any() else heights.argmin())
+        if tried and misses == len(tried) and (index in tried or attempt == _ATTEMPTS - 1):
+            index = len(grid) - 1  # A noisy curve must not hide the dearest penalty.
         if index in tried:
             break
         with acting(policy, is_random, penalty=(penalty := float(np.exp(grid[index])))):
