@@ -101,9 +101,8 @@ class Critic(Part):
         if self._scaled:
             self.network.rescale(rows.joined_mean(targets.square()).sqrt())
         weights = 1 / stakes.before  # so that the errors at any one observation average to nothing
-        if (
-            settings.penalty_range
-        ):  # The dear end's errors are far larger, and would drown the rest.
+        if settings.penalty_range:
+            # The dear end's errors are far larger, and would drown the rest.
             evenness = 1 / rows.in_bands(targets, self.context.bands)[1]
             weights = weights * (evenness / evenness.mean()).float()
         data = _Targets(seen.obs.flatten(0, 1), *map(rows.share, (targets, stakes.before, weights)))

@@ -108,9 +108,8 @@ def play(
                 totals += row.where(running[:, None], 0)
                 running &= ~(step.terminated | step.truncated)
                 obs, last = step.obs, actions
-                if (
-                    outside or is_dear
-                ) and not running.any():  # Elsewhere, looking would stall a GPU
+                # Elsewhere, looking would stall a GPU.
+                if (outside or is_dear) and not running.any():
                     break
                 display.update(first + wanted * min(time / task.episode_steps, 0.999))
             if broken.any():
