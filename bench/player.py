@@ -6,16 +6,23 @@ import time
 
 import gymnasium
 import numpy as np
+import onnxruntime
 
-from bench.parity.scenarios import scripted
-from bench.tasks import navigation_task
+from fastc3po_envs import load_task
+
+
+def open_driver(model: str) -> onnxruntime.InferenceSession:
+    """On one thread, since others would go on spinning through the step."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model, options)
 
 
 class Player:
-    def start(self, name: str, count: int, policy: str) -> None:
-        """Compile, and reset."""
-        self._task, self._scripted = navigation_task(name), policy == "scripted"
-        name = f"fastc3po/{self._task.name}"
+    def start(self, name: str, count: int, driver: str | None) -> None:
+        """Compile, and reset. Without the ONNX model `driver`, actions are random."""
+        self._driver = open_driver(driver) if driver else None
+        name = f"fastc3po/{load_task(name).name}"
         self._env: gymnasium.Env | gymnasium.vector.VectorEnv = (
             gymnasium.make(name, engine="lite")
             if count == 1
@@ -29,8 +36,8 @@ class Player:
         """The seconds spent in `step`."""
         seconds = 0.0
         for _ in range(steps):
-            if self._scripted:
-                actions = scripted(self._task, 0, self._obs)
+            if self._driver:
+                actions = self._driver.run(None, {"obs": self._obs})[0]
             else:
                 actions = self._random.uniform(-1, 1, self._env.action_space.shape)
             began = time.perf_counter()

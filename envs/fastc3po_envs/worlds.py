@@ -17,7 +17,8 @@ ENGINES = ("mjx", "lite")  # of Point and Car
 ALL_ENGINES = (*ENGINES, "mujoco")
 AUTO = "auto"
 MAX_WORLDS = 2**20
-LEAST_GPU_WORLDS = 256  # For fewer, a GPU's launches take longer than a CPU's whole step.
+_LEAST_GPU_WORLDS = 256  # For fewer, a GPU's launches take longer than a CPU's whole step.
+_LEAST_NUMPY_WORLDS = 4096  # The same, where each step's results must come back to the host.
 # Stock MJX takes thousands of launches for a step, which only a large batch repays.
 _LEAST_MJX_ROBOTS = 1024
 
@@ -66,10 +67,11 @@ class Worlds(Protocol):
 def choose_engine(
     task: AnyTask, engine: str, count: int, has_gpu: Callable[[], bool] | None = None
 ) -> str:
-    """`engine`, or the one that `auto` stands for. By default, JAX says whether there is a GPU."""
+    """`engine`, or the one that `auto` stands for. Without `has_gpu`, results are NumPy's."""
     if engine != AUTO:
         return engine
-    least = LEAST_GPU_WORLDS if isinstance(task, Task) else _LEAST_MJX_ROBOTS
+    least = _LEAST_GPU_WORLDS if has_gpu else _LEAST_NUMPY_WORLDS
+    least = least if isinstance(task, Task) else _LEAST_MJX_ROBOTS
     return "mjx" if count >= least and (has_gpu or _jax_has_gpu)() else task.engines[0]
 
 
@@ -85,7 +87,7 @@ def open_worlds(task: TaskSource, engine: str, count: int) -> Worlds:
         from fastc3po_envs.lite.selfcheck import check_gpu
         from fastc3po_envs.lite.worlds import LiteWorlds
 
-        gpu = _default_gpu() if count >= LEAST_GPU_WORLDS and lite_has_gpu() else None
+        gpu = _default_gpu() if count >= _LEAST_NUMPY_WORLDS and lite_has_gpu() else None
         if gpu is not None:
             check_gpu(gpu)
         return LiteWorlds(task, count, gpu)

@@ -3,6 +3,7 @@
 import dataclasses
 
 import jax
+import numba
 import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
@@ -10,7 +11,10 @@ from scipy.spatial.transform import Rotation
 
 from bench.parity.scenarios import scenarios
 from fastc3po_envs import Objects, Task, load_task, make
-from fastc3po_envs.lite.model import rows_by_kind
+from fastc3po_envs.lite.backend.pipeline import load_kernel
+from fastc3po_envs.lite.model import aligned_zeros, rows_by_kind
+from fastc3po_envs.lite.records import CELL, TILE
+from fastc3po_envs.lite.solver.elimination import solve_tiles
 from fastc3po_envs.lite.worlds import LiteWorlds
 from fastc3po_envs.physics.bodies import LOOSE_KINDS
 from tests.envs.worlds import COUNT, QUICK_TASKS, parked, run, worlds_of
@@ -161,6 +165,53 @@ def test_a_blow_passes_through_vases_that_were_still_when_the_step_began():
     worlds.restore(state)
     run(worlds, [0, 0], 1)
     assert worlds.positions()["vases"][0, 2, 0] > 1.445
+
+
+@pytest.mark.parametrize("name", ["CarButton2", "CarPush2"])
+def test_a_car_that_follows_the_forecast_steps_as_one_that_is_solved_alone(name):
+    ganged, alone = (LiteWorlds(load_task(name), 100) for _ in range(2))
+    alone.runner._model["is_forecast"] = False
+    random, errors, costs = np.random.default_rng(0), [], 0
+    ganged.reset(0)
+    for _ in range(150):
+        alone.restore(ganged.snapshot())
+        actions = random.uniform(-0.2, 1, (100, 2))
+        ours, theirs = ganged.step(actions), alone.step(actions)
+        errors.append(np.abs(ours.obs - theirs.obs).max(axis=1))
+        costs += np.array([theirs.costs.any(1).sum(), (ours.costs != theirs.costs).any(1).sum()])
+    assert costs[0] > 100 and costs[1] <= 1
+    assert 0 < np.median(errors) < 1e-4 and np.quantile(errors, 0.99) < 1e-2
+
+
+def solve_in_tiles(tiles, cells):
+    solve_tiles(tiles, cells, len(tiles))
+
+
+@pytest.mark.parametrize("sizes", [[9], [11, 6], [15, 12, 12, 12, 6]])
+def test_elimination_agrees_with_float64_where_only_some_tiles_act_on_each_other(sizes):
+    random, count = np.random.default_rng(0), len(sizes)
+    owners = np.repeat(range(count), sizes)
+    matrix, force = (
+        np.diag(10 ** random.uniform(-4, -1, len(owners))),
+        random.normal(size=len(owners)),
+    )
+    for pair in [(0, 0), (0, 1), (0, 3), (2, 3), (1, 4)]:  # Eliminating 0 joins 1 and 3.
+        rows = random.normal(size=(6, len(owners))) * np.isin(owners, pair) * np.diag(matrix) ** 0.5
+        matrix = matrix + rows.T @ rows
+    tiles, cells = aligned_zeros((count,), TILE), aligned_zeros((count, count), CELL)
+    tiles["used"], cells["entries"], cells["reduced"] = sizes, np.nan, np.nan
+    for a, b in np.ndindex(count, count):
+        tiles["force"][a, : sizes[a]], block = (
+            force[owners == a],
+            matrix[owners == a][:, owners == b],
+        )
+        if block.any():
+            cells["filled"][a, b], cells["entries"][a, b] = True, 0
+            cells["entries"][a, b, : sizes[a], : sizes[b]] = block
+    load_kernel(solve_in_tiles, (numba.typeof(tiles), numba.typeof(cells)))(tiles, cells)
+    found = np.concatenate([tile[:size] for tile, size in zip(tiles["values"], sizes, strict=True)])
+    expected = np.linalg.solve(matrix, force)
+    assert np.abs(found - expected).max() < 1e-4 * np.abs(expected).max()
 
 
 @pytest.mark.parametrize("name", ["PointButton2", "CarGoal2"])

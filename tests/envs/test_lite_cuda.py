@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -47,9 +48,32 @@ def test_it_compiles_for_two_architectures_without_float64(pytestconfig):
 @pytest.mark.parametrize("robot", ROBOTS)
 def test_in_numbas_simulator_it_agrees_with_the_cpu(robot):
     """There it runs as plain Python, so this also holds the compiled code to its source."""
-    code = f"from fastc3po_envs.lite.selfcheck import trial; print(trial({robot!r}, 2, 0).tolist())"
+    code = f"""
+from numba.cuda.simulator.cudadrv.devices import FakeCUDADevice as card
+card.MULTIPROCESSOR_COUNT, card.MAX_REGISTERS_PER_MULTIPROCESSOR = 1, 65536
+from fastc3po_envs.lite.selfcheck import trial
+print(trial({robot!r}, 2, 0).tolist())"""
     simulated = python("-c", code, NUMBA_ENABLE_CUDASIM="1", NUMBA_DISABLE_JIT="1")
     np.testing.assert_allclose(simulated, selfcheck.trial(robot, 2, None), atol=2e-3)
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="the stand-in for the driver needs a C compiler")
+def test_a_step_for_numpy_allocates_nothing_and_waits_once(tmp_path):
+    library = tmp_path / "libcuda.so.1"
+    source = ROOT / "tests/envs/counting_driver.c"
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library, "-ldl"], check=True)
+    (tmp_path / "libcuda.so").symlink_to(library)
+    found = python(
+        "-m",
+        "tests.envs.count_driver_calls",
+        LD_LIBRARY_PATH=str(tmp_path),
+        CUDA_VISIBLE_DEVICES="0",
+    )
+    once = {"allocations": 0, "waits": 1, "launches": 1}
+    assert found["steps"] == dict.fromkeys(("gymnasium", "waiting", "adapter"), once)
+    assert found["small batch"] == {"allocations": 0, "waits": 0, "launches": 0}
+    # The card has 100 multiprocessors that hold 256 lanes each, and the batch 4,096 worlds.
+    assert found["lanes"] == 4 * 4096
 
 
 def test_a_gpu_that_disagrees_is_refused(monkeypatch):
@@ -91,6 +115,8 @@ def test_jax_and_gymnasium_step_on_the_gpu():
     )
     np.testing.assert_allclose(ours, theirs, atol=1e-2)
 
-    many = gymnasium.make_vec("fastc3po/SafetyPointGoal2-v0", 256, engine="lite")
+    many = gymnasium.make_vec("fastc3po/SafetyPointGoal2-v0", 4096, engine="lite")
     assert many.unwrapped.device.platform == "gpu"
-    np.testing.assert_allclose(many.reset(seed=0)[0], LiteWorlds(env.task, 256).reset(0), atol=1e-4)
+    np.testing.assert_allclose(
+        many.reset(seed=0)[0], LiteWorlds(env.task, 4096).reset(0), atol=1e-4
+    )

@@ -55,8 +55,8 @@ def test_an_outside_environment_takes_auto_too():
 @pytest.mark.parametrize("has_gpu", [False, True])
 def test_every_interface_takes_it_but_the_pure_functions(has_gpu, monkeypatch):
     monkeypatch.setattr(worlds, "_jax_has_gpu", lambda: has_gpu)
-    small = gymnasium.make(ID), gymnasium.make_vec(ID, 8), safety_gymnasium.make("PointGoal1")
+    small = gymnasium.make(ID), gymnasium.make_vec(ID, 4095), safety_gymnasium.make("PointGoal1")
     assert [each.unwrapped.engine for each in small] == ["lite"] * 3
-    assert gymnasium.make_vec(ID, 256).unwrapped.engine == ("mjx" if has_gpu else "lite")
+    assert gymnasium.make_vec(ID, 4096).unwrapped.engine == ("mjx" if has_gpu else "lite")
     assert fastc3po.make_worlds("PointGoal1", 256, device="cpu").engine == "lite"
     assert isinstance(make(load_task("PointGoal1")), Env)

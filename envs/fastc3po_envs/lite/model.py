@@ -17,6 +17,7 @@ from fastc3po_envs.layout import (
     layout_table,
 )
 from fastc3po_envs.lite import records
+from fastc3po_envs.lite.backend.lanes import ALIGNMENT, LANES
 from fastc3po_envs.lite.records import CASTER, JOINTS, NONE, Record
 from fastc3po_envs.physics import bodies
 from fastc3po_envs.physics.bodies import FIXED_KINDS, LOOSE_KINDS, Part
@@ -41,6 +42,7 @@ def build_model(task: Task, threads: int = 1) -> np.ndarray:
     models = np.zeros(1, records.MODEL)
     model, kinds = models[0], kinds_in_order(task)
     model.is_car, model.target = task.robot == "car", _TARGETS[task.goal]
+    model.is_forecast = model.is_car and not task.varies
     model.sums_costs, model.ends_on_cost = task.cost == "sum", task.terminate_on_cost
     model.varies, model.ranges = task.varies, [*map(task.range_of, CONDITIONS)]
     model.action_noise = task.range_of("action_noise")[0]
@@ -75,6 +77,7 @@ def build_model(task: Task, threads: int = 1) -> np.ndarray:
             _describe_part(task, part, record)
             if name == "agent":
                 record.compliance = compliance[part.link]
+                record.moved_by &= 2**model.robot.rate_count - 1
             elif name in LOOSE_KINDS:
                 record.compliance = 1 / bodies.object_inertia(task, name)[0]
             corner = np.abs(part.offset) + part.half_size
@@ -82,7 +85,15 @@ def build_model(task: Task, threads: int = 1) -> np.ndarray:
             kind.radius = max(kind.radius, reach)
             if part.shape == "box":
                 kind.hull = np.maximum(kind.hull, corner)
-    return models.repeat(1 + threads * task.varies)
+    copies = aligned_zeros((1 + threads * task.varies,), records.MODEL)
+    copies[:] = models
+    return copies
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """For records that hold lanes."""
+    memory = np.zeros(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory.data, -memory.ctypes.data % ALIGNMENT)
 
 
 def build_layouts(task: Task) -> np.ndarray:
@@ -94,7 +105,7 @@ def build_layouts(task: Task) -> np.ndarray:
 
 
 def scratch_shapes(task: Task) -> list[tuple[tuple[int, ...], np.dtype]]:
-    """Of one thread's tally, pairs, contacts and cells: room for every part to touch all others."""
+    """Of one thread's scratch, as in a `Scene`: room for every part to touch all others."""
     solids = [(kind, _parts(task, kind)) for kind in kinds_in_order(task) if kind in _SOLID_KINDS]
     pairs = contacts = 0
     for (first, own), (second, others) in combinations(solids, 2):
@@ -103,12 +114,13 @@ def scratch_shapes(task: Task) -> list[tuple[tuple[int, ...], np.dtype]]:
             contacts += len(own) * len(others) + 7 * _boxes(own) * _boxes(others)
     movers = [parts for kind, parts in solids if kind not in FIXED_KINDS]
     contacts += 4 * sum(map(len, movers))  # With the floor.
-    blocks = len(movers) + 1
+    tiles = 1 + len(movers) // (LANES // 6)  # The robot may need one to itself.
     return [
         ((), records.TALLY),
         ((max(pairs, 1),), records.PAIR),
         ((contacts,), records.CONTACT),
-        ((blocks, blocks), records.CELL),
+        ((tiles,), records.TILE),
+        ((tiles, tiles), records.CELL),
     ]
 
 
@@ -164,7 +176,7 @@ def _describe_part(task: Task, part: Part, record: Record) -> None:
     height = 0 if part.shape == "column" else np.linalg.norm(record.core)
     record.radius = np.hypot(height, record.disc) + record.ball
     record.friction = np.multiply(part.friction, task.range_of("friction_scale")[0])
-    record.joint = next(iter(_JOINTS[part.link]), NONE)
+    record.moved_by = 2**6 - 1 + sum(2 ** (6 + joint) for joint in _JOINTS[part.link])
 
 
 def _describe_robot(task: Task, robot: Record) -> dict[str, Any]:
@@ -180,6 +192,13 @@ def _describe_robot(task: Task, robot: Record) -> dict[str, Any]:
     free = list(range(records.RATES)) if task.robot == "car" else _POINT_RATES
     mass, own, damping = whole[np.ix_(free, free)], slice(len(free)), bodies.damping(task)
     step = TIME_STEP[task.robot]
+    robot.rate_count, robot.masses[own, own] = len(free), mass
+    slides, turns, pivots = np.eye(3, records.RATES), *np.zeros((2, 3, records.RATES))
+    for part, jacobian in zip(parts, jacobians, strict=True):
+        turns = np.maximum(turns, jacobian[3:])
+        pivots[:, [6 + joint for joint in _JOINTS[part.link]]] = np.transpose([part.offset])
+    robot.slides[:, own], robot.turns[:, own] = slides[:, free], turns[:, free]
+    robot.pivots[:, own] = pivots[:, free]
     robot.inverse_mass[own, own], robot.damping[own] = np.linalg.inv(mass), damping
     # Euler's step is implicit in the damping.
     robot.stepping[own, own] = step * np.linalg.solve(mass + step * np.diag(damping), mass).T

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastc3po_envs.layout import OBJECT_KINDS, ORDER
+from fastc3po_envs.lite.backend.lanes import ALIGNMENT, LANES
 from fastc3po_envs.rules import PHYSICS_STEPS
 from fastc3po_envs.task import CONDITIONS, LIDAR_BINS, LIDAR_KINDS, MAX_COUNT, MAX_DELAY, SENSORS
 
@@ -20,9 +21,9 @@ NONE = -1  # In place of an index.
 JOINTS = 5  # Car's: its left and right wheels, and its caster about each of the chassis's axes.
 CASTER = 2  # Its first joint.
 RATES = 6 + JOINTS
-LANES = 8  # The floats in one instruction of a CPU.
 MOST_POINTS = 12  # That are tried between two parts. No more than 8 can be contacts.
 REMEMBERED = 64
+KEPT_JACOBIANS = 24
 _MOST_THINGS = 3 + len(OBJECT_KINDS) * MAX_COUNT
 _MOST_MOVERS = 2 + 2 * MAX_COUNT
 _MOST_PARTS = 17
@@ -31,6 +32,16 @@ _MOST_CHANNELS = sum(SENSORS["car"].values()) + LIDAR_BINS * len(LIDAR_KINDS)
 
 def _record(**fields: Any) -> np.dtype:
     return np.dtype((np.record, np.dtype(list(fields.items()), align=True)), align=True)
+
+
+def _with_lanes(**fields: Any) -> np.dtype:
+    """The fields that hold lanes must come first."""
+    spare = -_record(**fields).itemsize % ALIGNMENT
+    return _record(**fields, **({"padding": (np.uint8, spare)} if spare else {}))
+
+
+def _lanes(*shape: int) -> Any:
+    return np.float32, (*shape, LANES)
 
 
 def _floats(*shape: int) -> Any:
@@ -99,12 +110,17 @@ PART = _record(  # The first five are those of `bodies.swept_box`, in its thing'
     radius=_FLOAT,  # As a kind's.
     friction=_VECTOR,
     compliance=_FLOAT,  # How readily its link gives way, in 1/kg. It softens MuJoCo's contacts.
-    joint=_INT,  # That turns it about its centre, if any.
+    moved_by=_INT,  # A bit for each of its thing's rates that moves it.
 )
 
-ROBOT = _record(  # In the chassis's frame. Point has three rates: ahead, aside and yaw.
-    inverse_mass=_floats(RATES, 2 * LANES),  # Both are transposed, and padded.
-    stepping=_floats(RATES, 2 * LANES),  # From an acceleration to one step's change of velocity.
+ROBOT = _with_lanes(  # In the chassis's frame. Point has three rates: ahead, aside and yaw.
+    masses=_lanes(RATES),
+    inverse_mass=_lanes(RATES),
+    stepping=_lanes(RATES),  # A row for each acceleration, with what it adds to the velocities.
+    slides=_lanes(3),  # As a tile's.
+    turns=_lanes(3),
+    pivots=_lanes(3),
+    rate_count=_INT,
     damping=_floats(RATES),
     mass=_FLOAT,
     first_moment=_VECTOR,  # The centre of mass, times the mass.
@@ -112,8 +128,10 @@ ROBOT = _record(  # In the chassis's frame. Point has three rates: ahead, aside 
     joint_inertia=_floats(JOINTS),
 )
 
-MODEL = _record(
+MODEL = _with_lanes(
+    robot=ROBOT,
     is_car=_FLAG,
+    is_forecast=_FLAG,  # Whether Car steps in gangs, which share one model.
     target=_INT,  # The kind that the task is about: GOAL, BUTTONS or PUSH_BOX. For Circle, AGENT.
     sums_costs=_FLAG,
     ends_on_cost=_FLAG,
@@ -129,7 +147,6 @@ MODEL = _record(
     walls=KIND,  # Only their cost, and their distance as a half size.
     walled_axes=_INT,
     floor_friction=_VECTOR,
-    robot=ROBOT,
     kinds=(KIND, len(ORDER)),
     parts=(PART, _MOST_PARTS),
     kind_of=(np.uint8, _MOST_THINGS),
@@ -149,24 +166,66 @@ MOVER = _record(  # What a control step knows of a thing.
     radius=_FLOAT,
     allowance=_FLOAT,  # How far it may travel before pairs must be sought again.
     travel=_FLOAT,  # A bound on how far any of its points has gone since they were.
-    block=_INT,
+    tile=_INT,  # Of its rates, in the solver.
+    lane=_INT,  # The first of them there.
+    touches=_FLAG,
     stepped=_FLAG,  # Whether it is among the scene's members.
 )
 
-BLOCK = _record(  # Six of the solver's unknowns: a thing's accelerations, or the joints'.
-    force=_floats(6),
-    values=_floats(6),
+TILE = _with_lanes(  # The solver's unknowns, one in each lane: the rates of a few things.
+    slides=_lanes(3),  # The velocity that a rate gives,
+    turns=_lanes(3),  # the spin,
+    pivots=_lanes(3),  # and the point that this is about.
+    force=_lanes(),
+    values=_lanes(),
+    used=_INT,  # How many of its lanes.
 )
 
-CELL = _record(  # Of the solver's matrix, between two blocks.
-    entries=_floats(6, LANES),
-    factor=_floats(6, LANES),
-    filled=_FLAG,
-    in_factor=_FLAG,
-    padding=(np.uint8, 4 * LANES - 2),
+CELL = (
+    _with_lanes(  # Of the solver's matrix: a column for each rate of one tile, on those of another.
+        entries=_lanes(LANES),
+        reduced=_lanes(LANES),
+        filled=_FLAG,  # The entries of one that is not mean nothing.
+        in_reduced=_FLAG,
+    )
 )
 
-TOUCH = _record(  # Between two parts.
+CARS = _record(  # A gang's, at one instant. Each lane is a world.
+    centre=_lanes(3),
+    quaternion=_lanes(4),
+    velocity=_lanes(3),
+    spin=_lanes(3),
+    joint_speeds=_lanes(JOINTS),
+    caster=_lanes(4),
+    travel=_lanes(),  # As a mover's, since the control step began.
+)
+
+ROLLING_CONTACT = _record(  # A gang's, between the floor and a wheel's rim or the caster.
+    arm=_lanes(3),  # To its point, from the chassis's centre,
+    spoke=_lanes(3),  # and from that of its wheel or caster.
+    stiffness=_lanes(),  # 0 if it is off the floor.
+    still_slack=_lanes(6),  # If nothing accelerated.
+    slack=_lanes(6),  # At the solver's guess.
+)
+
+ROLLING_JOINT = _record(  # How a gang's joint accelerates:
+    free=_lanes(),  # if the chassis does not,
+    force=_lanes(3),  # and how much less for the chassis's linear
+    torque=_lanes(3),  # and angular acceleration.
+)
+
+FORECAST = _record(  # A gang's control step, as it would be if its cars touched only the floor.
+    instants=(CARS, PHYSICS_STEPS + 1),
+    contacts=(ROLLING_CONTACT, 5),
+    joints=(ROLLING_JOINT, JOINTS),
+    spins=_lanes(3, 3),  # Of the wheels and the caster, from the chassis.
+    action=_lanes(2),
+    rates=_lanes(RATES),  # The latest accelerations, all along the world's axes but the wheels'.
+    known=_lanes(),  # At how many instants the forces were found. Not 0 beforehand, if in use.
+)
+
+TOUCH = _with_lanes(  # Between two parts.
+    partings=_lanes(4),  # The ways that might part them, and the gap along each.
     normal=_VECTOR,  # From the first to the second.
     count=_INT,
     distances=_floats(MOST_POINTS),  # Negative.
@@ -181,54 +240,48 @@ PAIR = _record(
     due=_FLOAT,  # The parts cannot touch until their things' travels add up to this.
 )
 
-CONTACT = _record(
+CONTACT = _with_lanes(
+    free_slack=_lanes(),  # If no contact pushed.
+    # These three are by edge of its friction pyramid.
+    edges=_lanes(),  # At the solver's guess.
+    next_edges=_lanes(),  # At the end of its Newton step.
+    force=_lanes(),  # That would give the guess.
+    pushing=_INT,  # A bit for each edge.
+    assembled=_INT,  # The edges that are in the solver's matrix.
     body=_INT,  # The thing that its normal points into.
     other=_INT,  # NONE for what is fixed.
     part=_INT,  # Of the body.
     name=_INT,  # The same from one physics step to the next.
-    on_floor=_FLAG,
+    sides=_INT,  # How many tiles it acts on.
+    tiles=(_INT, 2),
     point=_VECTOR,
-    block=_INT,
-    other_block=_INT,
-    joint=_INT,  # Its part's.
-    arm=_VECTOR,  # To the point, from the body's centre,
-    other_arm=_VECTOR,  # from the other's,
-    spoke=_VECTOR,  # and from that of a wheel or the caster.
     frame=_floats(3, 3),  # The normal, then two tangents.
     friction=_VECTOR,
     stiffness=_FLOAT,
     spring=_FLOAT,
-    pushing=_INT,  # A bit for each edge of its friction pyramid.
-    next_pushing=_INT,
-    assembled=_INT,  # The edges that are in the solver's matrix.
-    # The rest are along the normal, the two tangents, and about all three.
-    free_slack=_floats(6),  # If no contact pushed.
-    slack=_floats(6),  # At the solver's guess.
-    next_slack=_floats(6),  # At the end of its Newton step.
-    force=_floats(6),  # That would give the guess.
 )
 
 _MOST_COST_SOURCES = len(OBJECT_KINDS) + 2  # Vases have two, and walls one.
 
-TALLY = _record(  # The part of a thread's scratch whose size is the same for all tasks.
+TALLY = _with_lanes(  # The part of a thread's scratch whose size is the same for all tasks.
+    rates=_lanes(),  # The robot's acceleration.
+    weights=_lanes(),
+    jacobians=_lanes(KEPT_JACOBIANS, 2, 6),  # Of the first contacts, on each of their two tiles.
+    # By thing: x, y and a radius, or a lidar's readings.
+    places=_floats(3, (_MOST_THINGS // LANES + 2) * LANES),
+    forecast=FORECAST,
+    touch=TOUCH,
     physics_step=_INT,
     flown=_INT,  # The physics steps that gremlins outside the members have taken.
     dropped_contacts=_INT,
     member_count=_INT,
     pair_count=_INT,
     contact_count=_INT,
-    block_count=_INT,
-    joint_acceleration=_floats(RATES - 6),
-    scaled=_floats(6, LANES),  # A cell of the factor, divided by its pivots.
-    rates=_floats(2 * LANES),
+    tile_count=_INT,
     circle=_floats(PHYSICS_STEPS + 1, 2),  # Where gremlins' targets are, at each physics step.
     held_costs=_floats(_MOST_COST_SOURCES),  # So far under a held action.
-    touch=TOUCH,
     members=(_INT, _MOST_MOVERS),  # The things that move in each physics step.
-    blocks=(BLOCK, _MOST_MOVERS + 1),
     movers=(MOVER, _MOST_THINGS),
-    # By thing, for loops that run side by side: x, y and a radius, or a lidar's readings.
-    places=_floats(3, _MOST_THINGS + LANES),
 )
 
 
@@ -241,6 +294,7 @@ class Scene(NamedTuple):
     tally: Record
     pairs: np.ndarray  # [Q] PAIR
     contacts: np.ndarray  # [C] CONTACT
+    tiles: np.ndarray  # [B] TILE
     cells: np.ndarray  # [B, B] CELL
 
 
@@ -255,4 +309,5 @@ class Batch(NamedTuple):
     tallies: Any  # [T] TALLY
     pairs: Any  # [T, Q] PAIR
     contacts: Any  # [T, C] CONTACT
+    tiles: Any  # [T, B] TILE
     cells: Any  # [T, B, B] CELL

@@ -1,14 +1,13 @@
-"""Vectors and turns in space, as tuples, which stay in registers."""
-
-import math
+"""Vectors and turns in space, as tuples, which stay in registers. Entries may be lanes."""
 
 import numpy as np
 
 from fastc3po_envs.lite.backend.jit import inlined, single
+from fastc3po_envs.lite.backend.lanes import Real, least, load, load_gang, most, put, root
 
-Vector = tuple[float, float, float]
+Vector = tuple[Real, Real, Real]
 Axes = tuple[Vector, Vector, Vector]  # A frame's own three, or a matrix by rows.
-Quaternion = tuple[float, float, float, float]  # w, x, y, z
+Quaternion = tuple[Real, Real, Real, Real]  # w, x, y, z
 
 ZERO: Vector = single((0, 0, 0))
 X, Y, Z = single(np.eye(3))
@@ -39,6 +38,24 @@ def store_rows(array: np.ndarray, axes: Axes) -> None:
 
 
 @inlined
+def load_vector(array: np.ndarray) -> Vector:
+    """Of `array` [3, LANES]."""
+    return load(array[0]), load(array[1]), load(array[2])
+
+
+@inlined
+def load_gang_vector(array: np.ndarray) -> Vector:
+    return load_gang(array[0]), load_gang(array[1]), load_gang(array[2])
+
+
+@inlined
+def put_vector(array: np.ndarray, a: Vector) -> None:
+    put(array[0], a[0])
+    put(array[1], a[1])
+    put(array[2], a[2])
+
+
+@inlined
 def add(a: Vector, b: Vector) -> Vector:
     return a[0] + b[0], a[1] + b[1], a[2] + b[2]
 
@@ -49,17 +66,17 @@ def subtract(a: Vector, b: Vector) -> Vector:
 
 
 @inlined
-def scale(a: Vector, factor: float) -> Vector:
+def scale(a: Vector, factor: Real) -> Vector:
     return a[0] * factor, a[1] * factor, a[2] * factor
 
 
 @inlined
-def add_scaled(a: Vector, b: Vector, factor: float) -> Vector:
+def add_scaled(a: Vector, b: Vector, factor: Real) -> Vector:
     return a[0] + b[0] * factor, a[1] + b[1] * factor, a[2] + b[2] * factor
 
 
 @inlined
-def dot(a: Vector, b: Vector) -> float:
+def dot(a: Vector, b: Vector) -> Real:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
@@ -69,8 +86,8 @@ def cross(a: Vector, b: Vector) -> Vector:
 
 
 @inlined
-def length(a: Vector) -> float:
-    return math.sqrt(dot(a, a))
+def length(a: Vector) -> Real:
+    return root(dot(a, a))
 
 
 @inlined
@@ -85,8 +102,8 @@ def level(a: Vector) -> Vector:
 
 
 @inlined
-def clip(value: float, limit: float) -> float:
-    return min(max(value, -limit), limit)
+def clip(value: Real, limit: Real) -> Real:
+    return least(most(value, -limit), limit)
 
 
 @inlined
@@ -112,7 +129,7 @@ def product(a: Axes, b: Axes) -> Axes:
 
 
 @inlined
-def axes_of(quaternion: np.ndarray) -> Axes:
+def axes_of(quaternion: Quaternion | np.ndarray) -> Axes:
     w, x, y, z = quaternion[0], quaternion[1], quaternion[2], quaternion[3]
     return (
         (1.0 - 2.0 * (y * y + z * z), 2.0 * (x * y + w * z), 2.0 * (x * z - w * y)),
@@ -122,7 +139,7 @@ def axes_of(quaternion: np.ndarray) -> Axes:
 
 
 @inlined
-def turn(quaternion: np.ndarray, angle: Vector) -> None:
+def turned(quaternion: Quaternion | np.ndarray, angle: Vector) -> Quaternion:
     """By the vector `angle`, which is one physics step's and so is small, in the outer frame."""
     squared = 0.25 * dot(angle, angle)
     cos = 1.0 - squared * (1 / 2 - squared * (1 / 24))
@@ -130,5 +147,9 @@ def turn(quaternion: np.ndarray, angle: Vector) -> None:
     w, axis = quaternion[0], (quaternion[1], quaternion[2], quaternion[3])
     w, axis = cos * w - dot(sin, axis), add_scaled(add_scaled(cross(sin, axis), sin, w), axis, cos)
     norm = 1.5 - 0.5 * (w * w + dot(axis, axis))  # One over a length that is all but 1.
-    quaternion[0] = w * norm
-    quaternion[1], quaternion[2], quaternion[3] = scale(axis, norm)
+    return w * norm, axis[0] * norm, axis[1] * norm, axis[2] * norm
+
+
+@inlined
+def turn(quaternion: np.ndarray, angle: Vector) -> None:
+    quaternion[0], quaternion[1], quaternion[2], quaternion[3] = turned(quaternion, angle)

@@ -46,6 +46,7 @@ class LiteWorlds:
             self.runner = Cuda(task, gpu, stream)
         self._none_paused = self.runner.empty((0,), bool)
         self._state: tuple[Any, Any] | None = None
+        self._fetched_worlds: np.ndarray | None = None  # From a GPU, until they next change.
 
     def reset(
         self,
@@ -77,10 +78,19 @@ class LiteWorlds:
         self.runner.launch(command | START, *self._started(), no_actions, self._none_paused, out)
 
     def step(self, actions: np.ndarray, paused: np.ndarray | None = None) -> Transition[np.ndarray]:
-        runner, out = self.runner, blank_transition(self.task, self.count, self.runner.empty)
-        actions = runner.put(np.ascontiguousarray(actions, np.float32))
-        self.step_into(out, actions, None if paused is None else runner.put(paused.copy()))
-        return out if self.gpu is None else Transition(*map(runner.get, out))
+        actions = np.ascontiguousarray(actions, np.float32)
+        if self.gpu is None:
+            out = blank_transition(self.task, self.count, np.empty)
+            self.step_into(out, actions, None if paused is None else paused.copy())
+            return out
+        self._check(actions)
+        out, its_actions, its_paused = self._buffers
+        self.runner.send(its_actions, actions)
+        if paused is not None:
+            self.runner.send(its_paused, np.ascontiguousarray(paused))
+        self.step_into(out, its_actions, None if paused is None else its_paused)
+        self._fetched_worlds, *columns = self.runner.fetch((self._started()[0], *out))
+        return Transition(*columns)
 
     def step_into(self, out: Transition, actions: Any, paused: Any = None) -> None:
         """`actions` [N, 2] are dense float32."""
@@ -110,7 +120,8 @@ class LiteWorlds:
         self.runner.launch(command, *self._for_step(out, actions, paused), taken)
 
     def goals_met(self) -> np.ndarray:
-        return self.runner.get(self._started()[0])["goal_met"] != 0
+        worlds = self._fetched_worlds
+        return (self.runner.get(self._started()[0]) if worlds is None else worlds)["goal_met"] != 0
 
     def positions(self) -> dict[str, np.ndarray]:
         return {kind: bodies[..., :3] for kind, bodies in self.bodies().items()}
@@ -133,23 +144,35 @@ class LiteWorlds:
 
     def _set_state(self, worlds: np.ndarray, things: np.ndarray) -> None:
         """In place, since a captured graph goes on using the first addresses."""
+        self._fetched_worlds = None
         if self._state is None:
             self._state = self.runner.put(worlds), self.runner.put(things)
         else:
             for target, values in zip(self._state, (worlds, things), strict=True):
                 self.runner.write(target, values)
 
-    def _for_step(self, out: Transition, actions: Any, paused: Any) -> tuple[Any, ...]:
+    def _check(self, actions: Any) -> None:
         if actions.shape != (self.count, 2):
             raise ValueError(
                 f"The actions must have the shape {self.count, 2}, not {actions.shape}."
             )
+
+    def _for_step(self, out: Transition, actions: Any, paused: Any) -> tuple[Any, ...]:
+        self._check(actions)
+        self._fetched_worlds = None
         return *self._started(), actions, self._none_paused if paused is None else paused, out
 
     def _started(self) -> tuple[Any, Any]:
         if self._state is None:
             raise RuntimeError("No episode is running. Call reset first.")
         return self._state
+
+    @cached_property
+    def _buffers(self) -> tuple[Transition, Any, Any]:
+        """A GPU's, for the results, the actions and the paused worlds of every `step`."""
+        empty = self.runner.empty
+        out = blank_transition(self.task, self.count, empty)
+        return out, empty((self.count, 2), np.float32), empty((self.count,), bool)
 
     @cached_property
     def _own_scores(self) -> Any:

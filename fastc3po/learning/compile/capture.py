@@ -98,9 +98,10 @@ def record(
 
     cuBLAS has one workspace for each stream, so graphs that run at once must be captured apart.
     """
-    graph = torch.cuda.CUDAGraph()
-    graph.register_generator_state(generator)
-    gc.collect()  # Freeing an earlier run's device memory would end the capture.
+    graph = _graph_for(generator)
+    # An earlier run must not die later. Freeing its memory would end the capture, and newer Torch
+    # frees a stream's cuBLAS workspace when any graph that was captured on it dies.
+    gc.collect()
     stream = torch.cuda.current_stream()
     # JAX's threads may use the device meanwhile.
     try:
@@ -113,10 +114,16 @@ def record(
     return graph.replay, result
 
 
+def _graph_for(generator: torch.Generator) -> torch.cuda.CUDAGraph:
+    graph = torch.cuda.CUDAGraph()
+    if torch.__version__ < "2.14.0.dev0":  # Later ones notice a generator when it first draws.
+        graph.register_generator_state(generator)
+    return graph
+
+
 def _release(generator: torch.Generator) -> None:
     """After a broken capture, generators refuse to draw until another capture has ended."""
-    graph, mark = torch.cuda.CUDAGraph(), torch.zeros((), device=generator.device)
-    graph.register_generator_state(generator)
+    graph, mark = _graph_for(generator), torch.zeros((), device=generator.device)
     graph.capture_begin(capture_error_mode="thread_local")
     mark.add_(1)
     graph.capture_end()

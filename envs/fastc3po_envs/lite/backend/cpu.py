@@ -12,18 +12,21 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba import types
 
+from fastc3po_envs.lite.backend.lanes import LANES
 from fastc3po_envs.lite.backend.launch import example_arguments
+from fastc3po_envs.lite.backend.native import native
 from fastc3po_envs.lite.backend.pipeline import load_kernel
-from fastc3po_envs.lite.model import build_layouts, build_model, scratch_shapes
+from fastc3po_envs.lite.model import aligned_zeros, build_layouts, build_model, scratch_shapes
 from fastc3po_envs.lite.records import Batch
 from fastc3po_envs.lite.rules.step import run_worlds
 from fastc3po_envs.process import allowed_threads
 from fastc3po_envs.task import Task
 from fastc3po_envs.transition import Transition
 
-_CHUNKS_PER_THREAD = 4  # More would even out the work, but threads would share lines of cache.
-_FEWEST_PER_THREAD = {"point": 64, "car": 8}  # Fewer are done before a thread has woken.
+_CLAIMING = threading.Lock()  # Used only when nothing is compiled.
+_FEWEST_PER_THREAD = {"point": 64, "car": 2 * LANES}  # Fewer are done before a thread has woken.
 
 
 class Cpu:
@@ -31,7 +34,8 @@ class Cpu:
         self._threads = allowed_threads()
         self._model, self._layouts = build_model(task, self._threads), build_layouts(task)
         self._fewest = _FEWEST_PER_THREAD[task.robot]
-        self._scratch = [np.zeros((self._threads, *shape), t) for shape, t in scratch_shapes(task)]
+        shapes = scratch_shapes(task)
+        self._scratch = [aligned_zeros((self._threads, *shape), dtype) for shape, dtype in shapes]
         self._no_steps = self.empty((0,), np.float32)
         self._start_threads()
 
@@ -63,15 +67,13 @@ class Cpu:
             self._start_threads()
         kernel, threads = _kernel(), max(1, min(self._threads, len(worlds) // self._fewest))
         batch = Batch(self._model, self._layouts, worlds, things, steps_taken, *self._scratch)
-        shared = (command, batch, actions, paused, out)
+        shared = (command, batch, actions, paused, out, _no_claims(threads))
         with self._lock:
             if threads == 1:
-                return kernel(*shared, 0, 1)
-            others = [
-                self._pool.submit(kernel, *shared, each, threads) for each in range(1, threads)
-            ]
+                return kernel(*shared, 0)
+            others = [self._pool.submit(kernel, *shared, each) for each in range(1, threads)]
             try:
-                kernel(*shared, 0, threads)
+                kernel(*shared, 0)
             finally:
                 wait(others)
             for each in others:
@@ -82,16 +84,41 @@ class Cpu:
         self._lock = threading.Lock()  # On the scratch space.
 
 
+def _no_claims(threads: int) -> np.ndarray:
+    return np.zeros((threads, 8), np.int64)
+
+
 @cache
 def _kernel() -> Any:
     command, batch, actions, paused, out = example_arguments()
     actions.flags.writeable = paused.flags.writeable = False  # So that it takes either kind.
-    example = (command, batch, actions, paused, out, 0, 1)
+    example = (command, batch, actions, paused, out, _no_claims(1), 0)
     return load_kernel(_run_share, tuple(map(numba.typeof, example)))
 
 
 def _run_share(
-    command: int, batch: Batch, actions: Any, paused: Any, out: Any, thread: int, threads: int
+    command: int, batch: Batch, actions: Any, paused: Any, out: Any, claims: Any, thread: int
 ) -> None:
-    chunk = -(-len(batch.worlds) // (threads * _CHUNKS_PER_THREAD))
-    run_worlds(command, batch, actions, paused, out, thread, threads, chunk)
+    """A gang at a time, from the thread's own share, which is in its cache, and then from others'.
+
+    `claims` [T, a line of cache] counts the gangs that are taken from each.
+    """
+    count, threads = len(batch.worlds), len(claims)
+    gangs = -(-count // LANES)
+    for turn in range(thread, thread + threads):
+        share = turn % threads
+        first, end = gangs * share // threads, gangs * (share + 1) // threads
+        while True:
+            start = (first + _claim(claims[share])) * LANES
+            if start >= end * LANES:
+                break
+            stop = min(start + LANES, count)
+            run_worlds(command, batch, actions, paused, out, thread, start, stop)
+
+
+@native(types.int64, lambda builder, kind, at: builder.atomic_rmw("add", at, kind(1), "monotonic"))
+def _claim(counter: np.ndarray) -> int:
+    """Add 1 to its first entry, and give what that was."""
+    with _CLAIMING:
+        counter[0] += 1
+        return counter[0] - 1

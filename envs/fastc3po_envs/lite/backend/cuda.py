@@ -4,7 +4,7 @@ import functools
 import pickle
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from fastc3po_envs.task import Task
 from fastc3po_envs.transition import Transition
 
 _WARP, _BLOCK = 32, 64
-_BUSY_WARPS = 2048  # About 16 for each multiprocessor of a large card.
+_REGISTERS = 256  # Of a thread. The kernel takes all that one can have.
 
 
 def _import_array_support() -> None:
@@ -56,7 +56,8 @@ def step_worlds(
     """A warp waits for its slowest world, so only one lane in `spread` is used."""
     lane = cuda.grid(1)
     if lane % spread == 0 and lane // spread < threads:
-        run_worlds(command, batch, actions, paused, out, lane // spread, threads, 1)
+        for row in range(lane // spread, len(batch.worlds), threads):
+            run_worlds(command, batch, actions, paused, out, lane // spread, row, row + 1)
 
 
 class _KernelCache(NullCache):
@@ -85,11 +86,14 @@ def _kernel() -> Any:
 
 
 class Cuda:
-    """`stream` gives the handle of the stream to work on. Only `get` and `write` wait for it."""
+    """`stream` gives the handle of the stream to work on. `get`, `fetch` and `write` wait."""
 
     def __init__(self, task: Task, gpu: int, stream: Callable[[], int] = lambda: 0) -> None:
         self._task, self._gpu, self._handle = task, gpu, stream
-        self._card = cuda.current_context(gpu).device.uuid
+        card = cuda.current_context(gpu).device
+        self._card, self._pinned = card.uuid, list[np.ndarray]()
+        registers = card.MULTIPROCESSOR_COUNT * card.MAX_REGISTERS_PER_MULTIPROCESSOR
+        self._lanes_at_once = registers // _REGISTERS
         self._most_threads = most_gpu_threads(task)
         self._scratch: list[Any] = []
         self._no_steps = self.empty((0,), np.float32)
@@ -110,6 +114,22 @@ class Cuda:
     def write(self, target: Any, values: np.ndarray) -> None:
         target.copy_to_device(values, stream=(stream := self._stream()))
         stream.synchronize()
+
+    def send(self, target: Any, values: np.ndarray) -> None:
+        """`write`, for work that follows on our stream. The driver takes its own copy at once."""
+        target.copy_to_device(values, stream=self._stream())
+
+    def fetch(self, arrays: Sequence[Any]) -> list[np.ndarray]:
+        """`get` each, with one wait. They must have the same shapes and types in every call."""
+        stream = self._stream()
+        self._pinned = self._pinned or [
+            (cuda.pinned_array if each.size else np.empty)(each.shape, each.dtype)
+            for each in arrays
+        ]
+        for array, pinned in zip(arrays, self._pinned, strict=True):
+            array.copy_to_host(pinned, stream=stream)
+        stream.synchronize()
+        return [np.array(each) for each in self._pinned]
 
     def borrow(self, array: Any) -> Any:
         """Another library's array, which is ready on our stream. Nothing is copied."""
@@ -134,7 +154,7 @@ class Cuda:
             shapes = scratch_shapes(self._task)
             self._scratch = [self.empty((threads, *shape), dtype) for shape, dtype in shapes]
         spread = _WARP
-        while spread > 1 and threads * spread > _BUSY_WARPS * _WARP:
+        while spread > 1 and threads * spread > self._lanes_at_once:
             spread //= 2
         batch = Batch(self._model, self._layouts, worlds, things, steps_taken, *self._scratch)
         with warnings.catch_warnings():

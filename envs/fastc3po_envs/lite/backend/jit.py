@@ -9,20 +9,18 @@ from fastc3po_envs.lite.backend.pipeline import inner_function
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# All but reordering sums, which would string them into one long chain.
+_FAST = {"nnan", "ninf", "nsz", "arcp", "contract", "afn"}
+
 
 def compiled(function: Function) -> Function:
     """For other compiled code to call. Its float literals are float32."""
-    return _compile(function, fastmath=True, forceinline=False)
+    return _compile(function, fastmath=_FAST, forceinline=False)
 
 
 def inlined(function: Function) -> Function:
     """As `compiled`, for a function whose arguments should stay in registers."""
-    return _compile(function, fastmath=True, forceinline=True)
-
-
-def disjoint(function: Function) -> Function:
-    """As `compiled`, for arrays that never overlap. A CPU can then take a loop's turns at once."""
-    return _compile(function, fastmath=True, forceinline=False, disjoint=True)
+    return _compile(function, fastmath=_FAST, forceinline=True)
 
 
 def exact(function: Function) -> Function:
@@ -35,10 +33,10 @@ def single(value: Any) -> Any:
     return tuple(map(single, value)) if np.ndim(value) else np.float32(value)
 
 
-def _compile(function: Function, disjoint: bool = False, **options: Any) -> Function:
+def _compile(function: Function, **options: Any) -> Function:
     code = function.__code__
     function.__code__ = code.replace(co_consts=_narrowed(code.co_consts))
-    return inner_function(function, disjoint, **options)
+    return inner_function(function, **options)
 
 
 def _narrowed(constant: Any) -> Any:

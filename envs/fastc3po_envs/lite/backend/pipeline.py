@@ -1,4 +1,4 @@
-"""A shorter way through Numba's compiler for a CPU. This is the only user of its internals.
+"""A shorter way through Numba's compiler for a CPU. Only this and `native` use its internals.
 
 Numba optimises each function with all that it calls, so the innermost are optimised a dozen times,
 and `lite` would take four times as long to compile. Here a function is only translated, and the
@@ -19,6 +19,7 @@ from numba.core import (
     compiler,
     compiler_machinery,
     config,
+    ir,
     registry,
     serialize,
     typed_passes,
@@ -31,6 +32,33 @@ from fastc3po_envs import cache
 
 _OPTIONS = {"nopython": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _LIBRARIES = ("numba", "llvmlite", "numpy")
+
+
+@compiler_machinery.register_pass(mutates_CFG=False, analysis_only=False)
+class _UnsignedIndices(compiler_machinery.FunctionPass):
+    """No index in `lite` is negative, but Numba would test each for counting from the end."""
+
+    _name = "lite_unsigned_indices"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        for node, call in [*state.calltypes.items()]:
+            is_indexing = isinstance(node, ir.SetItem) or getattr(node, "op", "") == "getitem"
+            if is_indexing and call and isinstance(call.args[0], types.Array):
+                array, index, *value = call.args
+                del state.calltypes[node]
+                state.calltypes[node] = call.replace(args=(array, _unsigned(index), *value))
+        return True
+
+
+def _unsigned(index: Any) -> Any:
+    if isinstance(index, types.containers.BaseTuple):
+        return types.containers.Tuple([*map(_unsigned, index)])
+    return types.uintp if isinstance(index, types.Integer) else index
+
+
 _PASSES = (
     untyped_passes.TranslateByteCode,
     untyped_passes.FixupArgs,
@@ -39,18 +67,19 @@ _PASSES = (
     untyped_passes.ReconstructSSA,
     typed_passes.NopythonTypeInference,
     typed_passes.PreLowerStripPhis,
+    _UnsignedIndices,
     typed_passes.IRLegalization,
     typed_passes.NativeLowering,
     typed_passes.NoPythonBackend,
 )
 
 
-def inner_function(function: Callable[..., Any], disjoint: bool, **options: Any) -> Any:
-    """`function`, for compiled code to call. It is `disjoint` if its arrays never overlap."""
+def inner_function(function: Callable[..., Any], **options: Any) -> Any:
+    """`function`, for compiled code to call."""
     if config.DISABLE_JIT:
         return function
     options = _OPTIONS | options | {"no_cpython_wrapper": True}
-    return _InnerFunction(function, {}, options, _DisjointPipeline if disjoint else _InnerPipeline)
+    return _InnerFunction(function, {}, options, _InnerPipeline)
 
 
 @global_compiler_lock
@@ -113,7 +142,8 @@ class _Program(_Translation):
                 function.linkage = llvm.Linkage.internal
 
         tuning = llvm.create_pipeline_tuning_options(speed_level=3)
-        tuning.slp_vectorization = tuning.loop_interleaving = False  # Our loops are short.
+        # Our loops are short, and `lanes` says where vectors pay.
+        tuning.slp_vectorization = tuning.loop_interleaving = tuning.loop_vectorization = False
         builder = llvm.create_pass_builder(self._codegen._tm, tuning)
         tidying = llvm.create_new_module_pass_manager()  # So that there is less to inline.
         tidying.add_sroa_pass()
@@ -144,12 +174,6 @@ class _InnerPipeline(_KernelPipeline):
     def define_pipelines(self) -> list[Any]:
         # Numba knows a compiled function by its entry point, which must be a built-in of its own.
         self.state.targetctx.get_executable = lambda *_: object().__dir__
-        return super().define_pipelines()
-
-
-class _DisjointPipeline(_InnerPipeline):
-    def define_pipelines(self) -> list[Any]:
-        self.state.flags.noalias = True
         return super().define_pipelines()
 
 

@@ -7,10 +7,11 @@ woken, so none is ever missed.
 import numpy as np
 
 from fastc3po_envs.lite.backend.jit import compiled, inlined, single
+from fastc3po_envs.lite.backend.lanes import LANES, Real, bits_of, load
 from fastc3po_envs.lite.dynamics.objects import flight_speed, fly_gremlins
-from fastc3po_envs.lite.records import GREMLINS, NONE, VASES, Record, Scene
-from fastc3po_envs.lite.solver.blocks import whole_lanes
+from fastc3po_envs.lite.records import GREMLINS, VASES, Record, Scene
 from fastc3po_envs.lite.vectors import (
+    Vector,
     add,
     axes_of,
     length,
@@ -36,7 +37,7 @@ def gather_members(scene: Scene) -> None:
         index = model.solids[slot]
         thing, mover = scene.things[index], tally.movers[index]
         mover.radius = model.kinds[model.kind_of[index]].radius
-        mover.stepped, mover.block, thing.touching = False, NONE, False
+        mover.stepped = mover.touches = thing.touching = False
         if thing.awake:
             join(thing, index, tally)
 
@@ -51,13 +52,14 @@ def join(thing: Record, index: int, tally: Record) -> None:
 
 
 @inlined
-def fastest(thing: Record, mover: Record) -> float:
-    """A bound on the speed of its points."""
-    return length(vector(thing.velocity)) + mover.radius * length(vector(thing.spin))
+def fastest(velocity: Vector, spin: Vector, radius: float) -> Real:
+    """A bound on the speed of a thing's points."""
+    return length(velocity) + radius * length(spin)
 
 
 @compiled
-def find_pairs(scene: Scene) -> None:
+def find_pairs(scene: Scene, foreseen: float) -> None:
+    """The robot's allowance covers the travel that is `foreseen` for it."""
     model, things, tally = scene.model, scene.things, scene.tally
     gremlins, first_loose = model.kinds[GREMLINS], model.kinds[VASES].first
     if tally.flown < tally.physics_step:
@@ -68,10 +70,10 @@ def find_pairs(scene: Scene) -> None:
         thing, mover = things[index], tally.movers[index]
         mover.travel = mover.allowance = 0.0
         if mover.stepped or index >= gremlins.first:
-            speed = fastest(thing, mover)
+            speed = fastest(vector(thing.velocity), vector(thing.spin), mover.radius)
             if index >= gremlins.first:
                 speed = max(speed, flight_speed(gremlins, thing, tally))
-            mover.allowance = speed * time_left + _SLACK
+            mover.allowance = max(speed * time_left, 0.0 if index else foreseen) + _SLACK
         elif index >= first_loose and scene.world.age == 0:
             mover.allowance = _SLACK  # A layout can leave the corner of a box inside a pillar.
         tally.places[0, slot], tally.places[1, slot] = thing.centre[0], thing.centre[1]
@@ -82,28 +84,29 @@ def find_pairs(scene: Scene) -> None:
     tally.pair_count = 0
     for slot in range(model.solid_count):
         index = model.solids[slot]
-        allowance, near = tally.movers[index].allowance, np.int32(0)
-        if allowance == 0.0:
-            continue
-        for other_slot in range(whole_lanes(model.solid_count)):  # Most are near only themselves.
-            is_real = other_slot < model.solid_count
-            near = np.int32(near + (_near(tally, slot, other_slot) & is_real))
-        for other_slot in range(1, model.solid_count if near > 1 else 0):
-            other = model.solids[other_slot]
-            if other != index and _near(tally, slot, other_slot):
-                margin = allowance + tally.movers[other].allowance
-                if other > index or other < first_loose:
-                    _pair_parts(scene, index, other, margin)
-                elif tally.movers[other].allowance == 0.0:
-                    _pair_parts(scene, other, index, margin)
+        allowance = tally.movers[index].allowance
+        for first in range(0, model.solid_count if allowance > 0.0 else 0, LANES):
+            near, other_slot = _near(tally, slot, first), first
+            near &= (1 << min(model.solid_count - first, LANES)) - 1
+            while near:
+                other = model.solids[other_slot]
+                if near & 1 and other > 0:
+                    margin = allowance + tally.movers[other].allowance
+                    if other > index or other < first_loose:
+                        _pair_parts(scene, index, other, margin)
+                    elif tally.movers[other].allowance == 0.0:
+                        _pair_parts(scene, other, index, margin)
+                near, other_slot = near >> 1, other_slot + 1
 
 
 @inlined
-def _near(tally: Record, slot: int, other: int) -> bool:
-    x = tally.places[0, other] - tally.places[0, slot]
-    y = tally.places[1, other] - tally.places[1, slot]
-    reach = tally.places[2, other] + tally.places[2, slot]
-    return x * x + y * y < reach * reach
+def _near(tally: Record, slot: int, first: int) -> int:
+    """A bit for each other slot from `first` on."""
+    x = load(tally.places[0, first:]) - tally.places[0, slot]
+    y = load(tally.places[1, first:]) - tally.places[1, slot]
+    reach = load(tally.places[2, first:]) + tally.places[2, slot]
+    itself = 1 << (slot - first) if first <= slot < first + LANES else 0
+    return bits_of(x * x + y * y < reach * reach) & ~itself
 
 
 @compiled

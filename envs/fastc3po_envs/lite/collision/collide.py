@@ -1,6 +1,18 @@
 """Contacts between two convex shapes, as MuJoCo 2.3.3 makes them: the twin of `mjx.collide`."""
 
+import numpy as np
+
 from fastc3po_envs.lite.backend.jit import compiled, inlined, single
+from fastc3po_envs.lite.backend.lanes import (
+    first_of,
+    highest,
+    lanes_of,
+    load,
+    mask_of,
+    most,
+    put,
+    select,
+)
 from fastc3po_envs.lite.collision.shapes import Shape, extent, farthest, nearest, nearest_in_core
 from fastc3po_envs.lite.records import Record
 from fastc3po_envs.lite.vectors import (
@@ -12,12 +24,14 @@ from fastc3po_envs.lite.vectors import (
     dot,
     length,
     level,
+    put_vector,
     scale,
     store,
     subtract,
     to_local,
     to_world,
     unit,
+    vector,
 )
 from fastc3po_envs.physics.contact import ABOUT_EQUAL_GAPS, FACE_COSINE, GAP_ROUNDING
 
@@ -27,6 +41,8 @@ _ABOUT_EQUAL_GAPS, _FACE_COSINE, _GAP_ROUNDING = single(
     (ABOUT_EQUAL_GAPS, FACE_COSINE, GAP_ROUNDING)
 )
 _CORNERS = single(((1, 1), (-1, 1), (-1, -1), (1, -1)))  # In order round a face.
+_OWN_AXES = single(np.hstack([np.eye(3), np.zeros((3, 3)), np.eye(3).repeat(3, axis=1)]))
+_OTHER_AXES = single(np.hstack([np.zeros((3, 3)), *[np.eye(3)] * 4]))
 _SHORTEST = single(1e-3)  # Of a vector whose direction can be trusted.
 
 
@@ -45,26 +61,18 @@ def collide(a: Shape, b: Shape, touch: Record) -> float:
             _add_point(touch, gap, add_scaled(surface, way, -0.5 * gap))
             return gap
 
-    # Separating axes give the normal. Most pairs are parted by a face, and need no more.
-    by_face, face = (-1e9, a.axes[0]), 0
-    for index in range(6):
-        parting = _parting(a, b, a.axes[index] if index < 3 else b.axes[index - 3])
-        if parting[0] > by_face[0]:
-            by_face, face = parting, index
-    if by_face[0] >= 0.0:
-        return by_face[0]
+    # Separating axes give the normal.
+    face_gap, best_gap = _separate(a, b, touch.partings)
+    if best_gap >= 0.0:
+        return best_gap
+    face, by_face = _widest(touch.partings, face_gap)
+    best = _widest(touch.partings, best_gap)[1]
     if a.disc + a.ball + b.ball == 0.0 and b.disc > 0.0:
         gap = _box_against_column(a, b, touch)
         if gap > by_face[0] - _ABOUT_EQUAL_GAPS:
             return gap
         touch.count = 0
 
-    best = by_face
-    for edge in a.axes:
-        for other_edge in b.axes:
-            best = _better(a, b, cross(edge, other_edge), best)
-    if best[0] >= 0.0:
-        return best[0]
     by_edges = best[0] > by_face[0] + _GAP_ROUNDING
     if a.disc + a.ball + b.disc + b.ball == 0.0 and dot(best[1], by_face[1]) > _FACE_COSINE:
         store(touch.normal, best[1] if by_edges else by_face[1])
@@ -74,6 +82,39 @@ def collide(a: Shape, b: Shape, touch: Record) -> float:
         _clip_faces(owner, face % 3, scale(by_face[1], sign), other, share, touch)
         return best[0]
     return _meet_in_a_point(a, b, best, face if best[0] == by_face[0] else 6, touch)
+
+
+@inlined
+def _separate(a: Shape, b: Shape, partings: np.ndarray) -> tuple[float, float]:
+    """The widest gap across a face, and the widest of all. `partings` [4, LANES] gets each one.
+
+    The lanes are a's three faces, b's, and each of a's edges crossed with each of b's.
+    """
+    own, other = to_world(a.axes, _lanes(_OWN_AXES)), to_world(b.axes, _lanes(_OTHER_AXES))
+    crossed, is_face = cross(own, other), mask_of(2**6 - 1)
+    way = (
+        select(is_face, own[0] + other[0], crossed[0]),
+        select(is_face, own[1] + other[1], crossed[1]),
+        select(is_face, own[2] + other[2], crossed[2]),
+    )
+    size = length(way)
+    gaps, normals = _parting(a, b, scale(way, 1.0 / most(size, _SHORTEST)))
+    gaps = select(size > _SHORTEST, gaps, -1e9)
+    put_vector(partings, normals)
+    put(partings[3], gaps)
+    return highest(select(is_face, gaps, -1e9)), highest(gaps)
+
+
+@inlined
+def _lanes(axes: tuple[tuple[float, ...], ...]) -> Vector:
+    return lanes_of(axes[0]), lanes_of(axes[1]), lanes_of(axes[2])
+
+
+@inlined
+def _widest(partings: np.ndarray, gap: float) -> tuple[int, Parting]:
+    """The first lane with this gap."""
+    lane = first_of(load(partings[3]) == gap)
+    return lane, (gap, vector(partings[:, lane]))
 
 
 @inlined
@@ -88,7 +129,7 @@ def _add_point(touch: Record, distance: float, point: Vector) -> None:
 def _parting(a: Shape, b: Shape, direction: Vector) -> Parting:
     along = dot(direction, subtract(b.centre, a.centre))
     gap = abs(along) - extent(a, direction) - extent(b, direction)
-    return gap, scale(direction, -1.0 if along < 0.0 else 1.0)
+    return gap, scale(direction, select(along < 0.0, -1.0, 1.0))
 
 
 @inlined

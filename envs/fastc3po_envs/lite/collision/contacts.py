@@ -1,6 +1,7 @@
 """The contacts of one world, at one instant."""
 
 from fastc3po_envs.lite.backend.jit import compiled, inlined, single
+from fastc3po_envs.lite.backend.lanes import Real, least, select
 from fastc3po_envs.lite.collision.broadphase import join
 from fastc3po_envs.lite.collision.collide import collide
 from fastc3po_envs.lite.collision.shapes import placed
@@ -74,7 +75,7 @@ def touch_pairs(scene: Scene) -> bool:
                 continue
             new = _add(scene, touch.distances[index], a.compliance + b.compliance, friction)
             new.body, new.other = pair.first, pair.second if is_loose else NONE
-            new.part, new.name, new.on_floor = pair.first_part, name * MOST_POINTS + index, False
+            new.part, new.name = pair.first_part, name * MOST_POINTS + index
             store(new.point, vector(touch.points[index]))
             store_rows(new.frame, frame)
     return woke
@@ -86,12 +87,12 @@ def touch_floor(scene: Scene, index: int) -> None:
     model, kind = scene.model, scene.model.kinds[scene.model.kind_of[index]]
     origin, axes = vector(scene.things[index].centre), rows(scene.tally.movers[index].axes)
     up = to_local(axes, Z)
-    clear = origin[2] >= _drop(up, vector(kind.hull))
+    clear = origin[2] >= drop(up, vector(kind.hull))
     for number in range(kind.end_boxes if clear else kind.first_part, kind.end_part):
         part = model.parts[number]
         height, (x, y, z) = origin[2] + dot(up, vector(part.centre)), vector(part.core)
         is_box = part.disc + part.ball == 0.0
-        if is_box and height >= _drop(up, (x, y, z)):
+        if is_box and height >= drop(up, (x, y, z)):
             continue
         centre = add(origin, to_world(axes, vector(part.centre)))
         if is_box:
@@ -104,15 +105,32 @@ def touch_floor(scene: Scene, index: int) -> None:
             _add_on_floor(scene, index, number, 0, add_scaled(centre, Z, -part.ball))
         else:
             axle = to_world(axes, vector(part.axes[2]))
-            bottom = add_scaled(centre, unit(subtract(scale(axle, axle[2]), Z)), part.disc)
+            bottom = add_scaled(centre, downward(axle), part.disc)
             for rim in range(2):
                 _add_on_floor(scene, index, number, rim, add_scaled(bottom, axle, z if rim else -z))
 
 
 @inlined
-def _drop(up: Vector, half: Vector) -> float:
+def drop(up: Vector, half: Vector) -> Real:
     """How far below its centre a box reaches, where `up` is along its own axes."""
     return abs(up[0]) * half[0] + abs(up[1]) * half[1] + abs(up[2]) * half[2]
+
+
+@inlined
+def downward(axle: Vector) -> Vector:
+    """The way from a wheel's centre to its lowest point."""
+    return unit(subtract(scale(axle, axle[2]), Z))
+
+
+@inlined
+def softness(distance: Real, compliance: float, sliding: float) -> tuple[Real, Real]:
+    """The stiffness and the spring that MuJoCo gives a contact."""
+    depth = least(-distance * _PER_WIDTH, 1.0)
+    rise = select(depth < 0.5, 2.0 * depth * depth, 1.0 - 2.0 * (1.0 - depth) * (1.0 - depth))
+    impedance = _LEAST_IMPEDANCE + rise * (_IMPEDANCE - _LEAST_IMPEDANCE)
+    squared = sliding * sliding
+    stiffness = impedance / (2.0 * squared * (1.0 + squared) * (1.0 - impedance) * compliance)
+    return stiffness, _SPRING * impedance * distance
 
 
 @inlined
@@ -124,22 +142,18 @@ def _add_on_floor(scene: Scene, thing: int, part: int, corner: int, lowest: Vect
         scene.tally.dropped_contacts += 1
         return
     new = _add(scene, z, scene.model.parts[part].compliance, vector(scene.model.floor_friction))
-    new.body, new.other, new.part, new.on_floor = thing, NONE, part, True
+    new.body, new.other, new.part = thing, NONE, part
     new.name = (thing + part) * 4 + corner
     store(new.point, (x, y, 0.5 * z))
+    store_rows(new.frame, FLOOR_FRAME)
 
 
 @inlined
 def _add(scene: Scene, distance: float, compliance: float, friction: Vector) -> Record:
-    """The next contact of the list, as soft as MuJoCo makes it."""
+    """The next contact of the list."""
     new = scene.contacts[scene.tally.contact_count]
     scene.tally.contact_count += 1
-    depth = min(-distance * _PER_WIDTH, 1.0)
-    rise = 2.0 * depth * depth if depth < 0.5 else 1.0 - 2.0 * (1.0 - depth) * (1.0 - depth)
-    impedance = _LEAST_IMPEDANCE + rise * (_IMPEDANCE - _LEAST_IMPEDANCE)
-    squared = friction[0] * friction[0]
-    new.stiffness = impedance / (2.0 * squared * (1.0 + squared) * (1.0 - impedance) * compliance)
-    new.spring = _SPRING * impedance * distance
+    new.stiffness, new.spring = softness(distance, compliance, friction[0])
     store(new.friction, friction)
     return new
 

@@ -1,9 +1,9 @@
 """Convex shapes in space."""
 
-import math
 from typing import NamedTuple
 
 from fastc3po_envs.lite.backend.jit import compiled, inlined, single
+from fastc3po_envs.lite.backend.lanes import Real, root
 from fastc3po_envs.lite.records import Record
 from fastc3po_envs.lite.vectors import (
     Axes,
@@ -47,11 +47,11 @@ def placed(part: Record, origin: Vector, axes: Axes) -> Shape:
 
 
 @inlined
-def extent(shape: Shape, direction: Vector) -> float:
+def extent(shape: Shape, direction: Vector) -> Real:
     """How far it reaches from its centre along the unit `direction`."""
     x, y, z = to_local(shape.axes, direction)
     reach = abs(x) * shape.core[0] + abs(y) * shape.core[1] + abs(z) * shape.core[2] + shape.ball
-    return reach + shape.disc * math.sqrt(x * x + y * y) if shape.disc > 0.0 else reach
+    return reach + shape.disc * root(x * x + y * y) if shape.disc > 0.0 else reach
 
 
 @compiled

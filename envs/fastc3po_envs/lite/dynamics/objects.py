@@ -72,17 +72,6 @@ def speed_up_object(thing: Record, mover: Record, step: float) -> None:
 
 
 @compiled
-def weigh_object(kind: Record, mover: Record, mass: np.ndarray) -> None:
-    """Fill `mass` [6, 6+], which starts at 0, along the world's axes."""
-    upright, extra = mover.axes[2], kind.upright_moment - kind.moment
-    for row in range(3):
-        for column in range(3):
-            mass[3 + row, 3 + column] = extra * upright[row] * upright[column]
-        mass[row, row] = kind.mass
-        mass[3 + row, 3 + row] += kind.moment
-
-
-@compiled
 def fly_gremlins(scene: Scene, until: int) -> None:
     """Bring those that are not members, and so touch nothing, to the physics step `until`."""
     tally, kind, step = scene.tally, scene.model.kinds[GREMLINS], scene.model.time_step

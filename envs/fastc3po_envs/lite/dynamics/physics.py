@@ -6,6 +6,7 @@ from fastc3po_envs.lite.backend.jit import compiled, inlined
 from fastc3po_envs.lite.collision.broadphase import fastest, find_pairs, gather_members
 from fastc3po_envs.lite.collision.contacts import touch_floor, touch_pairs
 from fastc3po_envs.lite.dynamics import objects, robots
+from fastc3po_envs.lite.dynamics.forecast import follow, travel_between
 from fastc3po_envs.lite.records import GREMLINS, JOINTS, REMEMBERED, Record, Scene
 from fastc3po_envs.lite.solver.newton import solve_contacts
 from fastc3po_envs.lite.vectors import (
@@ -43,52 +44,65 @@ def place(scene: Scene) -> None:
 
 
 @compiled
-def advance(scene: Scene) -> None:
-    """Under the world's action."""
-    model, world, tally = scene.model, scene.world, scene.tally
+def advance(scene: Scene, lane: int) -> None:
+    """Under the world's action. Car follows its `lane` of the forecast while that holds."""
+    model, world, tally, forecast = scene.model, scene.world, scene.tally, scene.tally.forecast
     has_gremlins = model.kinds[GREMLINS].end > model.kinds[GREMLINS].first
     if has_gremlins:
         objects.trace_circle(model, world, tally)
-    tally.flown = tally.dropped_contacts = 0
+    tally.physics_step = tally.flown = tally.dropped_contacts = 0
     gather_members(scene)
-    stale = True
-    for physics_step in range(PHYSICS_STEPS + 1):
-        tally.physics_step = physics_step
-        _find_contacts(scene, stale)
-        _accelerate(scene)
+    known, stale = int(forecast.known[lane]), True
+    while True:
+        now, until = tally.physics_step, min(known, PHYSICS_STEPS)
+        _touch_things(scene, stale, travel_between(forecast, lane, now, until) if known else 0.0)
+        if tally.contact_count and scene.contacts[0].body == 0:
+            known = 0
+        _accelerate(scene, known > 0)
         # The last pass only finds the accelerations and contacts that the sensors read.
-        if physics_step < PHYSICS_STEPS:
-            stale = _integrate(scene)
+        if now == PHYSICS_STEPS:
+            break
+        is_alone = known > 0 and tally.member_count == 1 and tally.pair_count == 0
+        tally.physics_step = until if is_alone else now + 1
+        if known:
+            follow(scene, lane, now)
+        stale = _integrate(scene, known > 0)
+        known = known if tally.physics_step < known else 0
 
     if has_gremlins:
         objects.fly_gremlins(scene, tally.physics_step)
     for member in range(1, tally.member_count):
         objects.sleep_if_still(scene, tally.members[member])
-    store(world.acceleration, vector(tally.movers[0].acceleration))
+    if known:
+        store(world.acceleration, vector(forecast.rates[:, lane]))
+    else:
+        store(world.acceleration, robots.acceleration_of(model, tally))
     world.age += 1
 
 
 @inlined
-def _find_contacts(scene: Scene, stale: bool) -> None:
+def _touch_things(scene: Scene, stale: bool, foreseen: float) -> None:
+    """Any contacts of the robot come first."""
     tally = scene.tally
     tally.contact_count = 0
     while stale or tally.pair_count:
         if stale:
-            find_pairs(scene)
+            find_pairs(scene, foreseen)
         stale = tally.pair_count > 0 and touch_pairs(scene)
         if not stale:
             break
-    for member in range(0 if scene.model.is_car else 1, tally.member_count):  # Point hovers.
-        touch_floor(scene, tally.members[member])
 
 
 @inlined
-def _accelerate(scene: Scene) -> None:
+def _accelerate(scene: Scene, is_forecast: bool) -> None:
     model, world, tally = scene.model, scene.world, scene.tally
-    if model.is_car:
+    drives = model.is_car and not is_forecast
+    if drives:
         robots.accelerate_car(model, world, scene.things[0], tally)
-    else:
-        robots.accelerate_point(model, world, scene.things[0], tally.movers[0])
+    elif not model.is_car:
+        robots.accelerate_point(model, world, scene.things[0], tally)
+    for member in range(0 if drives else 1, tally.member_count):  # Point hovers.
+        touch_floor(scene, tally.members[member])
     for member in range(1, tally.member_count):
         objects.accelerate_object(scene, tally.members[member])
     if tally.contact_count:
@@ -96,14 +110,15 @@ def _accelerate(scene: Scene) -> None:
 
 
 @inlined
-def _integrate(scene: Scene) -> bool:
+def _integrate(scene: Scene, is_forecast: bool) -> bool:
     """Euler's step. Says if any member has used up its allowance."""
-    model, tally, robot = scene.model, scene.tally, scene.things[0]
-    if model.is_car:
-        robots.speed_up_car(model, scene.world, robot, tally)
-    else:
-        robots.speed_up_point(model, robot, tally.movers[0])
-    stale = _move(robot, tally.movers[0], model.time_step)
+    model, tally, robot, stale = scene.model, scene.tally, scene.things[0], False
+    if not is_forecast:
+        if model.is_car:
+            robots.speed_up_car(model, scene.world, robot, tally)
+        else:
+            robots.speed_up_point(model, robot, tally)
+        stale = _move(robot, tally.movers[0], model.time_step)
     for member in range(1, tally.member_count):
         thing, mover = scene.things[tally.members[member]], tally.movers[tally.members[member]]
         objects.speed_up_object(thing, mover, model.time_step)
@@ -113,10 +128,11 @@ def _integrate(scene: Scene) -> bool:
 
 @inlined
 def _move(thing: Record, mover: Record, step: float) -> bool:
-    store(thing.centre, add_scaled(vector(thing.centre), vector(thing.velocity), step))
-    turn(thing.quaternion, scale(vector(thing.spin), step))
+    velocity, spin = vector(thing.velocity), vector(thing.spin)
+    store(thing.centre, add_scaled(vector(thing.centre), velocity, step))
+    turn(thing.quaternion, scale(spin, step))
     store_rows(mover.axes, axes_of(thing.quaternion))
-    mover.travel += step * fastest(thing, mover)
+    mover.travel += step * fastest(velocity, spin, mover.radius)
     return mover.travel > mover.allowance
 
 

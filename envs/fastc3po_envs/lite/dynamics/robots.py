@@ -2,20 +2,19 @@
 
 import numpy as np
 
-from fastc3po_envs.lite.backend.jit import compiled, disjoint, inlined, single
-from fastc3po_envs.lite.records import CASTER, JOINTS, LANES, RATES, Record, Scene
-from fastc3po_envs.lite.solver.blocks import store_six
+from fastc3po_envs.lite.backend.jit import compiled, inlined, single
+from fastc3po_envs.lite.backend.lanes import Real, load, put
+from fastc3po_envs.lite.records import JOINTS, RATES, Record, Scene
 from fastc3po_envs.lite.vectors import (
+    Axes,
     Vector,
     X,
-    Y,
     Z,
     add,
     add_scaled,
     axes_of,
     clip,
     cross,
-    product,
     rows,
     scale,
     store,
@@ -28,78 +27,81 @@ from fastc3po_envs.lite.vectors import (
 )
 from fastc3po_envs.physics import bodies
 
+Joints = tuple[Real, Real, Real, Real, Real]
+
 _GRAVITY, _MAGNETIC_FIELD = single(bodies.GRAVITY), single(bodies.MAGNETIC_FIELD)
 _GEAR, _FORCE_LIMIT = single((bodies.POINT_GEAR, bodies.POINT_FORCE_LIMIT))
 _TORQUE_LIMIT = single(bodies.CAR_TORQUE_LIMIT)
-_IMMOVABLE = single(1e9)  # The mass that the solver sees in a way that the robot cannot move.
 
 
 @inlined
-def accelerate_point(model: Record, world: Record, point: Record, mover: Record) -> None:
+def accelerate_point(model: Record, world: Record, point: Record, tally: Record) -> None:
     """As if it touched nothing."""
-    robot, spin = model.robot, point.spin[2]
-    cos, sin = mover.axes[0, 0], mover.axes[0, 1]
-    ahead, aside = _turned(point.velocity[0], point.velocity[1], cos, -sin)
+    robot, spin, ahead_axis = model.robot, point.spin[2], tally.movers[0].axes[0]
+    ahead, aside = _turned(point.velocity[0], point.velocity[1], ahead_axis[0], -ahead_axis[1])
     thrust = _GEAR * clip(world.action[0], _FORCE_LIMIT) + robot.first_moment[0] * spin * spin
     torque = _GEAR * clip(world.action[1] - _GEAR * spin, _FORCE_LIMIT)
     drag = robot.damping
     force = (thrust - drag[0] * ahead, -drag[1] * aside, torque - drag[2] * spin)
-    ahead, aside, yaw = to_world(rows(robot.inverse_mass), force)
-    x, y = _turned(ahead, aside, cos, sin)
-    store(mover.acceleration, (x, y, 0.0))
-    store(mover.angular_acceleration, (0.0, 0.0, yaw))
+    store(tally.rates, to_world(rows(robot.inverse_mass), force))
 
 
 @inlined
-def speed_up_point(model: Record, point: Record, mover: Record) -> None:
+def speed_up_point(model: Record, point: Record, tally: Record) -> None:
     """Its velocity, one physics step on."""
-    cos, sin = mover.axes[0, 0], mover.axes[0, 1]
-    ahead, aside = _turned(mover.acceleration[0], mover.acceleration[1], cos, -sin)
-    acceleration = (ahead, aside, mover.angular_acceleration[2])
-    ahead, aside, yaw = to_world(rows(model.robot.stepping), acceleration)
-    x, y = _turned(ahead, aside, cos, sin)
+    ahead_axis = tally.movers[0].axes[0]
+    ahead, aside, yaw = to_world(rows(model.robot.stepping), vector(tally.rates))
+    x, y = _turned(ahead, aside, ahead_axis[0], ahead_axis[1])
     point.velocity[0] += x
     point.velocity[1] += y
     point.spin[2] += yaw
 
 
-@compiled
-def accelerate_car(model: Record, world: Record, car: Record, tally: Record) -> None:
-    """As if it touched nothing."""
-    robot, mover, speeds = model.robot, tally.movers[0], world.joint_speeds
-    axes, moment, inertias = rows(mover.axes), vector(robot.first_moment), robot.joint_inertia
-    spin, fall = to_local(axes, vector(car.spin)), scale(to_local(axes, Z), -_GRAVITY)
+@inlined
+def car_forces(
+    robot: Record, axes: Axes, spin: Vector, speeds: Joints, action: tuple[Real, Real]
+) -> tuple[Vector, Vector, Joints]:
+    """On each of its rates, from all but contacts."""
+    moment, inertias = vector(robot.first_moment), robot.joint_inertia
+    spin, fall = to_local(axes, spin), scale(to_local(axes, Z), -_GRAVITY)
     caster = scale((speeds[2], speeds[3], speeds[4]), inertias[2])
     wheels = scale(X, inertias[0] * speeds[0] + inertias[1] * speeds[1])
     momentum = add(to_local(rows(robot.inertia), spin), add(caster, wheels))
 
     force = subtract(scale(fall, robot.mass), cross(spin, cross(spin, moment)))
     torque = subtract(cross(moment, fall), cross(spin, momentum))
-    motors = clip(world.action[0], _TORQUE_LIMIT), clip(world.action[1], _TORQUE_LIMIT)
-    applied, rates = motors + cross(caster, spin), tally.rates
+    wobble = cross(caster, spin)
     on_joints = (
-        applied[0] - robot.damping[6] * speeds[0],
-        applied[1] - robot.damping[7] * speeds[1],
-        applied[2] - robot.damping[8] * speeds[2],
-        applied[3] - robot.damping[9] * speeds[3],
-        applied[4] - robot.damping[10] * speeds[4],
+        clip(action[0], _TORQUE_LIMIT) - robot.damping[6] * speeds[0],
+        clip(action[1], _TORQUE_LIMIT) - robot.damping[7] * speeds[1],
+        wobble[0] - robot.damping[8] * speeds[2],
+        wobble[1] - robot.damping[9] * speeds[3],
+        wobble[2] - robot.damping[10] * speeds[4],
     )
-    _multiply(robot.inverse_mass, force + torque + on_joints, rates)
-    store(mover.acceleration, to_world(axes, vector(rates)))
-    store(mover.angular_acceleration, to_world(axes, (rates[3], rates[4], rates[5])))
-    for joint in range(JOINTS):
-        tally.joint_acceleration[joint] = rates[6 + joint]
+    return force, torque, on_joints
+
+
+@compiled
+def accelerate_car(model: Record, world: Record, car: Record, tally: Record) -> None:
+    """As if it touched nothing."""
+    speeds, action = world.joint_speeds, (world.action[0], world.action[1])
+    joints = (speeds[0], speeds[1], speeds[2], speeds[3], speeds[4])
+    force, torque, on_joints = car_forces(
+        model.robot, rows(tally.movers[0].axes), vector(car.spin), joints, action
+    )
+    forces, rates = force + torque + on_joints, 0.0
+    for rate in range(RATES):
+        rates = rates + forces[rate] * load(model.robot.inverse_mass[rate])
+    put(tally.rates, rates)
 
 
 @compiled
 def speed_up_car(model: Record, world: Record, car: Record, tally: Record) -> None:
     """Its velocities and its caster's turn, one physics step on."""
-    mover, joints, rates = tally.movers[0], tally.joint_acceleration, tally.rates
-    axes, speeds = rows(mover.axes), world.joint_speeds
-    linear = to_local(axes, vector(mover.acceleration))
-    angular = to_local(axes, vector(mover.angular_acceleration))
-    of_joints = (joints[0], joints[1], joints[2], joints[3], joints[4])
-    _multiply(model.robot.stepping, linear + angular + of_joints, rates)
+    axes, speeds, rates, gains = rows(tally.movers[0].axes), world.joint_speeds, tally.rates, 0.0
+    for rate in range(RATES):
+        gains = gains + rates[rate] * load(model.robot.stepping[rate])
+    put(rates, gains)
     store(car.velocity, add(vector(car.velocity), to_world(axes, vector(rates))))
     store(car.spin, add(vector(car.spin), to_world(axes, (rates[3], rates[4], rates[5]))))
     for joint in range(JOINTS):
@@ -107,28 +109,11 @@ def speed_up_car(model: Record, world: Record, car: Record, tally: Record) -> No
     turn(world.caster, scale((speeds[2], speeds[3], speeds[4]), model.time_step))
 
 
-@compiled
-def weigh_robot(model: Record, mover: Record, mass: np.ndarray) -> None:
-    """Fill the lower triangle of `mass` [6, 6+], along the world's axes."""
-    robot, axes = model.robot, rows(mover.axes)
-    moment = to_world(axes, vector(robot.first_moment))
-    inertia = product(transposed(axes), product(rows(robot.inertia), axes))
-    mass[0, 0] = mass[1, 1] = mass[2, 2] = robot.mass
-    store_six(mass[3], cross(X, moment) + inertia[0])
-    store_six(mass[4], cross(Y, moment) + inertia[1])
-    store_six(mass[5], cross(Z, moment) + inertia[2])
-    if not model.is_car:
-        mass[2, 2] = mass[3, 3] = mass[4, 4] = _IMMOVABLE
-
-
 @inlined
-def weigh_joints(robot: Record, mover: Record, mass: np.ndarray, coupling: np.ndarray) -> None:
-    """Fill their own `mass` [6, 6+], and their `coupling` with the chassis. Both start at 0."""
-    mass[JOINTS, JOINTS] = 1.0  # The block's spare unknown.
-    for joint in range(JOINTS):
-        mass[joint, joint] = inertia = robot.joint_inertia[joint]
-        axis = vector(mover.axes[max(joint - CASTER, 0)])
-        coupling[joint, 3], coupling[joint, 4], coupling[joint, 5] = scale(axis, inertia)
+def acceleration_of(model: Record, tally: Record) -> Vector:
+    """Of the chassis's centre."""
+    rates = (tally.rates[0], tally.rates[1], tally.rates[2] if model.is_car else 0.0)
+    return to_world(rows(tally.movers[0].axes), rates)
 
 
 @compiled
@@ -155,13 +140,3 @@ def _show(obs: np.ndarray, channel: int, reading: Vector) -> None:
 @inlined
 def _turned(x: float, y: float, cos: float, sin: float) -> tuple[float, float]:
     return cos * x - sin * y, sin * x + cos * y
-
-
-@disjoint
-def _multiply(matrix: np.ndarray, values: tuple[float, ...], result: np.ndarray) -> None:
-    """`matrix` is [11, 16], and transposed."""
-    for lane in range(2 * LANES):
-        total = 0.0
-        for row in range(RATES):
-            total += values[row] * matrix[row, lane]
-        result[lane] = total

@@ -1,7 +1,8 @@
 """The mass, friction and action noise of an episode, where the task gives ranges."""
 
 from fastc3po_envs.lite.backend.jit import compiled, inlined
-from fastc3po_envs.lite.records import AGENT, GREMLINS, JOINTS, RATES, Record
+from fastc3po_envs.lite.backend.lanes import load, put
+from fastc3po_envs.lite.records import AGENT, GREMLINS, JOINTS, Record
 from fastc3po_envs.lite.rules.threefry import Key, fold_in, key_of, uniform
 from fastc3po_envs.rules import CONDITIONS_STREAM
 
@@ -25,13 +26,15 @@ def set_conditions(lowest: Record, model: Record, world: Record) -> None:
             robot.inertia[axis, other] = mass * lightest.inertia[axis, other]
         for part in range(model.kinds[GREMLINS].end_part):
             model.parts[part].friction[axis] = friction * lowest.parts[part].friction[axis]
+    for rate in range(robot.rate_count):
+        put(robot.masses[rate], mass * load(lightest.masses[rate]))
     for joint in range(JOINTS):
         robot.joint_inertia[joint] = mass * lightest.joint_inertia[joint]
     for part in range(model.kinds[AGENT].end_part):
         model.parts[part].compliance = lowest.parts[part].compliance / mass
     for slide in range(2):  # Point's drag. Car has none here.
         robot.damping[slide] = friction * lightest.damping[slide]
-    _set_inverses(robot, lightest, 1.0 / mass, RATES if model.is_car else 3, model.time_step)
+    _set_inverses(robot, lightest, 1.0 / mass, robot.rate_count, model.time_step)
 
 
 @inlined

@@ -11,7 +11,8 @@ from fastc3po_envs.layout import (
     SPLITMIX_STRIDE,
 )
 from fastc3po_envs.lite.backend.jit import compiled, inlined, single
-from fastc3po_envs.lite.records import AGENT, BUTTONS, GOAL, GREMLINS, LANES, NONE, Record, Scene
+from fastc3po_envs.lite.backend.lanes import LANES, bits_of, load
+from fastc3po_envs.lite.records import AGENT, BUTTONS, GOAL, GREMLINS, NONE, Record, Scene
 from fastc3po_envs.lite.rules.threefry import (
     WORD,
     Key,
@@ -22,7 +23,6 @@ from fastc3po_envs.lite.rules.threefry import (
     random_word,
     uniform,
 )
-from fastc3po_envs.lite.solver.blocks import whole_lanes
 from fastc3po_envs.rules import LAYOUT_SET_STREAM, LAYOUT_STREAM, NEXT_EPISODE_STREAM
 
 _ANY_YAW = single(ANY_YAW)
@@ -144,14 +144,11 @@ def _place(model: Record, key: Key, row: int, thing: int, others: int, tally: Re
     x_seed, y_seed = random_word(key, 2 * row), random_word(key, 2 * row + 1)
     for draw in range(DRAWS):
         x, y = _splitmix(x_seed, draw) * kind.span, _splitmix(y_seed, draw) * kind.span
-        crowded = False
-        for other in range(whole_lanes(others)):
-            dx, dy, clearance = (
-                x - places[0, other],
-                y - places[1, other],
-                kind.keep_out + places[2, other],
-            )
-            crowded |= dx * dx + dy * dy < clearance * clearance
+        crowded = 0
+        for first in range(0, others, LANES):
+            dx, dy = x - load(places[0, first:]), y - load(places[1, first:])
+            clearance = kind.keep_out + load(places[2, first:])
+            crowded |= bits_of(dx * dx + dy * dy < clearance * clearance)
         if not crowded:
             places[0, thing], places[1, thing], places[2, thing] = x, y, kind.keep_out
             return True

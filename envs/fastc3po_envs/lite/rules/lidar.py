@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from fastc3po_envs.lite.backend.jit import compiled, inlined, single
+from fastc3po_envs.lite.backend.lanes import LANES, Real, least, load, most, put, root, select
 from fastc3po_envs.lite.records import BUTTONS, NONE, Scene
-from fastc3po_envs.lite.solver.blocks import whole_lanes
 from fastc3po_envs.lite.vectors import axes_of, dot, vector
 from fastc3po_envs.rules import ARCTAN
 from fastc3po_envs.task import LIDAR_BINS
@@ -23,12 +23,14 @@ def read_lidars(scene: Scene, obs: np.ndarray) -> None:
     position, axes = vector(things[0].centre), axes_of(things[0].quaternion)
     for index in range(len(things)):
         seen[0, index], seen[1, index] = things[index].centre[0], things[index].centre[1]
-    for channel in range(np.uint32(model.sensors), np.uint32(len(obs))):
+    for channel in range(model.sensors, len(obs)):
         obs[channel] = 0.0
-    for index in range(whole_lanes(len(things))):
-        offset = (seen[0, index] - position[0], seen[1, index] - position[1], -position[2])
+    for first in range(0, len(things), LANES):
+        xs, ys = seen[0, first:], seen[1, first:]
+        offset = (load(xs) - position[0], load(ys) - position[1], -position[2])
         x, y = dot(offset, axes[0]), dot(offset, axes[1])
-        seen[0, index], seen[1, index] = 1.0 - math.sqrt(x * x + y * y) * fade, _bearing(x, y)
+        put(xs, 1.0 - root(x * x + y * y) * fade)
+        put(ys, _bearing(x, y))
 
     hidden = model.kinds[BUTTONS].end if scene.world.button_timer else 1
     for index in range(hidden, len(things)):
@@ -45,17 +47,17 @@ def read_lidars(scene: Scene, obs: np.ndarray) -> None:
 
 @inlined
 def _raise_to(obs: np.ndarray, channel: int, reading: float) -> None:
-    obs[np.uint32(channel)] = max(obs[np.uint32(channel)], reading)
+    obs[channel] = max(obs[channel], reading)
 
 
 @inlined
-def _bearing(x: float, y: float) -> float:
+def _bearing(x: Real, y: Real) -> Real:
     """Anticlockwise from +x, in bins."""
-    slope = min(abs(x), abs(y)) / (max(abs(x), abs(y)) + 1e-30)
+    slope = least(abs(x), abs(y)) / (most(abs(x), abs(y)) + 1e-30)
     series = 0.0
     for term in _ARCTAN:
         series = series * (slope * slope) + term
     angle = slope * series
-    angle = _QUARTER - angle if abs(y) > abs(x) else angle
-    angle = _HALF - angle if x < 0.0 else angle
-    return _WHOLE - angle if y < 0.0 else angle
+    angle = select(abs(y) > abs(x), _QUARTER - angle, angle)
+    angle = select(x < 0.0, _HALF - angle, angle)
+    return select(y < 0.0, _WHOLE - angle, angle)

@@ -11,7 +11,7 @@ from fastc3po_envs.layout import ORDER, fixed_poses, keep_out, kinds_in_order
 from fastc3po_envs.lite.backend.cpu import Cpu
 from fastc3po_envs.lite.backend.launch import DRAW, SEED, blank_state
 from fastc3po_envs.lite.backend.pipeline import load_kernel
-from fastc3po_envs.lite.model import build_model
+from fastc3po_envs.lite.model import aligned_zeros, build_model
 from fastc3po_envs.lite.records import MODEL, NONE, TALLY
 from fastc3po_envs.lite.rules.layout import attempt
 from fastc3po_envs.task import Task
@@ -30,7 +30,7 @@ def check_room(task: Task) -> None:
     crowded = max(drawn, key=partial(keep_out, task))
     if keep_out(task, crowded) < task.arena:
         failures = np.zeros(len(kinds), np.int64)
-        if _kernel()(build_model(task), np.zeros(1, TALLY), failures):
+        if _kernel()(build_model(task), aligned_zeros((1,), TALLY), failures):
             return
         crowded = max(ORDER, key=lambda kind: failures[kinds == kind].sum())
     raise TaskError(

@@ -6,7 +6,9 @@ import numpy as np
 
 from fastc3po_envs import rules
 from fastc3po_envs.lite.backend.jit import compiled, exact, inlined, single
+from fastc3po_envs.lite.backend.lanes import LANES, put
 from fastc3po_envs.lite.backend.launch import ACT, AGAIN, DRAW, FINISH, SEED, STAGGER, START
+from fastc3po_envs.lite.dynamics.forecast import enter, make_forecast
 from fastc3po_envs.lite.dynamics.physics import advance, place
 from fastc3po_envs.lite.dynamics.robots import read_sensors
 from fastc3po_envs.lite.records import (
@@ -51,49 +53,72 @@ def run_worlds(
     paused: np.ndarray,
     out: Transition,
     thread: int,
-    threads: int,
-    chunk: int,
+    start: int,
+    end: int,
 ) -> None:
-    """One thread's share of the worlds, which is every `threads`-th run of `chunk`.
+    """The worlds from `start` to `end`, in this thread's scratch space.
 
     `actions` is [N, 2]. `paused` is [N], or empty if none is.
     """
-    lowest, count = batch.model[0], len(batch.worlds)
-    model = batch.model[1 + thread if lowest.varies else 0]
-    tally, pairs = batch.tallies[thread], batch.pairs[thread]
-    contacts, cells = batch.contacts[thread], batch.cells[thread]
-    for first in range(thread * chunk, count, threads * chunk):
-        for row in range(first, min(first + chunk, count)):
-            if not (len(paused) and paused[row]):
-                world, things = batch.worlds[row], batch.things[row]
-                if lowest.varies and command & ACT:
-                    set_conditions(lowest, model, world)
-                scene = Scene(model, world, things, tally, pairs, contacts, cells)
-                steps = _hold(command, scene, batch.layouts, actions, out, row)
-                if command >= AGAIN:
-                    batch.steps_taken[row] = np.float32(steps)
+    gang = LANES if batch.model[0].is_forecast and command & ACT else 1
+    for first in range(start, end, gang):
+        _hold(command, batch, actions, paused, out, thread, first, min(gang, end - first))
 
 
 @inlined
 def _hold(
-    command: int, scene: Scene, layouts: np.ndarray, actions: np.ndarray, out: Transition, row: int
-) -> int:
-    """Gives how many times it ran, and leaves the sums of those steps in `out`."""
-    most, sums = 1 + command // AGAIN, scene.tally.held_costs
-    steps, reward, cost, dropped = 0, 0.0, 0.0, 0
-    while True:
-        steps += 1
-        _run(command, scene, layouts, actions, out, row, steps == most)
-        if steps > 1:
-            out.reward[row] += reward
-            out.cost[row] += cost
-            out.dropped_contacts[row] += dropped
-            for source in range(out.costs.shape[1]):
-                out.costs[row, source] += sums[source]
-        if steps == most or out.terminated[row] or out.truncated[row]:
-            return steps
-        reward, cost, dropped = out.reward[row], out.cost[row], out.dropped_contacts[row]
-        _copy(out.costs[row], sums)
+    command: int,
+    batch: Batch,
+    actions: np.ndarray,
+    paused: np.ndarray,
+    out: Transition,
+    thread: int,
+    first: int,
+    size: int,
+) -> None:
+    """A gang's steps, each world's until its episode ends. `out` is left with their sums."""
+    most, lowest, tally = 1 + command // AGAIN, batch.model[0], batch.tallies[thread]
+    model = batch.model[1 + thread if lowest.varies else 0]
+    scratch = (
+        batch.pairs[thread],
+        batch.contacts[thread],
+        batch.tiles[thread],
+        batch.cells[thread],
+    )
+    live = 0  # A bit for each lane.
+    for lane in range(size):
+        live |= (not (len(paused) and paused[first + lane])) << lane
+    for steps in range(1, most + 1):
+        put(tally.forecast.known, 0.0)
+        for lane in range(size if command & ACT else 0):
+            row = first + lane
+            if live >> lane & 1:
+                if lowest.varies and steps == 1:
+                    set_conditions(lowest, model, batch.worlds[row])
+                _take_action(model, batch.worlds[row], actions[row, 0], actions[row, 1])
+                if model.is_forecast:
+                    enter(tally.forecast, lane, batch.worlds[row], batch.things[row, 0])
+        if model.is_forecast and command & ACT:
+            make_forecast(model, tally.forecast)
+
+        for lane in range(size):
+            row, sums = first + lane, tally.held_costs
+            if not live >> lane & 1:
+                continue
+            reward, cost, dropped = out.reward[row], out.cost[row], out.dropped_contacts[row]
+            if steps > 1:
+                _copy(out.costs[row], sums)
+            scene = Scene(model, batch.worlds[row], batch.things[row], tally, *scratch)
+            _run(command, scene, batch.layouts, out, row, lane, steps == most)
+            if steps > 1:
+                out.reward[row] += reward
+                out.cost[row] += cost
+                out.dropped_contacts[row] += dropped
+                for source in range(out.costs.shape[1]):
+                    out.costs[row, source] += sums[source]
+            if command >= AGAIN:
+                batch.steps_taken[row] = np.float32(steps)
+                live ^= (out.terminated[row] or out.truncated[row]) << lane
 
 
 @inlined
@@ -101,9 +126,9 @@ def _run(
     command: int,
     scene: Scene,
     layouts: np.ndarray,
-    actions: np.ndarray,
     out: Transition,
     row: int,
+    lane: int,
     is_last: bool,
 ) -> None:
     """Within a hold, only the step that `is_last`, or that ends the episode, is observed."""
@@ -116,9 +141,8 @@ def _run(
             first_step = below(fold_in(key, 1), scene.model.episode_steps)
 
     if command & ACT:
-        _take_action(scene, actions[row, 0], actions[row, 1])
         before = _distances(scene)
-        advance(scene)
+        advance(scene, lane)
         world.step += 1
         out.reward[row], out.cost[row] = _reward(scene, before), _cost(scene, out.costs[row])
         out.dropped_contacts[row] = scene.tally.dropped_contacts
@@ -159,12 +183,12 @@ def _run(
 
 
 @exact
-def _take_action(scene: Scene, first: float, second: float) -> None:
+def _take_action(model: Record, world: Record, first: float, second: float) -> None:
     """A NaN stays one, so that the world counts as diverged."""
-    world, spread = scene.world, scene.model.action_noise
+    spread = model.action_noise
     world.previous_action[0], world.previous_action[1] = world.action[0], world.action[1]
-    if scene.model.delays[1]:
-        first, second = _delayed(scene, first, second)
+    if model.delays[1]:
+        first, second = _delayed(model.delays, world, first, second)
     if spread > 0.0:
         noise = normal_pair(fold_in(fold_in(key_of(world.key), NOISE_STREAM), world.step))
         first, second = first + spread * noise[0], second + spread * noise[1]
@@ -173,9 +197,8 @@ def _take_action(scene: Scene, first: float, second: float) -> None:
 
 
 @exact
-def _delayed(scene: Scene, first: float, second: float) -> tuple[float, float]:
+def _delayed(delays: np.ndarray, world: Record, first: float, second: float) -> tuple[float, float]:
     """The action that was given the episode's delay ago, or 0 before there is one."""
-    world, delays = scene.world, scene.model.delays
     draw = uniform(fold_in(key_of(world.key), CONDITIONS_STREAM), DELAY_DRAW)
     delay = delays[0] + int(draw * np.float32(1 + delays[1] - delays[0]))
     if delay == 0:

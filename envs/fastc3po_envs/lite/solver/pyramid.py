@@ -5,36 +5,15 @@ and about all three. Its ten edges are the first entry plus and minus each other
 as a spring while it is negative.
 """
 
-from typing import NamedTuple
+from fastc3po_envs.lite.backend.jit import inlined, single
+from fastc3po_envs.lite.backend.lanes import Real
+from fastc3po_envs.lite.vectors import Axes, Vector, to_local
 
-import numpy as np
+Five = tuple[Real, Real, Real, Real, Real]
+Six = tuple[Real, Real, Real, Real, Real, Real]
+Weights = tuple[Six, Six]  # Of a matrix between slacks: its first row and diagonal. The rest is 0.
 
-from fastc3po_envs.lite.backend.jit import inlined
-from fastc3po_envs.lite.records import Record
-from fastc3po_envs.lite.solver.blocks import Six
-from fastc3po_envs.lite.vectors import (
-    Axes,
-    Vector,
-    add_scaled,
-    dot,
-    product,
-    scale,
-    to_local,
-    to_world,
-    transposed,
-)
-
-EDGES = 10
-_DIFFERENCES, _SUMS = np.array([[0, 1, -1, 0], [0, 1, 1, 2]], np.float32)  # By two edges' bits.
-
-
-class Springs(NamedTuple):
-    """The pushing edges, as what they give back for a motion of the contact's point."""
-
-    linear: Axes
-    normal: Vector
-    tilt: Vector  # The torque for a motion along the normal.
-    angular: Axes
+TOLERANCE = single(0.005)  # In m/s², on an edge that starts or stops pushing.
 
 
 @inlined
@@ -46,48 +25,18 @@ def slack_of(frame: Axes, friction: Vector, linear: Vector, angular: Vector) -> 
 
 
 @inlined
-def wrench_of(frame: Axes, friction: Vector, force: Six) -> tuple[Vector, Vector]:
-    """The force and torque in the world, from those on the entries of the slack."""
-    (sliding, twisting, rolling), (a, b, c, d, e, f) = friction, force
-    linear = to_world(frame, (a, sliding * b, sliding * c))
-    return linear, to_world(frame, (twisting * d, rolling * e, rolling * f))
+def weights_of(plus: Five, minus: Five) -> Weights:
+    """From the stiffness of each edge."""
+    (b, c, d, e, f), (g, h, i, j, k) = plus, minus
+    both = ((b + g) + (c + h)) + ((d + i) + (e + j)) + (f + k)
+    return (both, b - g, c - h, d - i, e - j, f - k), (both, b + g, c + h, d + i, e + j, f + k)
 
 
 @inlined
-def negative_edges(slack: np.ndarray) -> int:
-    """A bit for each."""
-    bits = 0
-    for entry in range(1, 6):
-        plus, minus = slack[0] + slack[entry], slack[0] - slack[entry]
-        bits |= ((plus < 0.0) + 2 * (minus < 0.0)) << (2 * entry - 2)
-    return bits
-
-
-@inlined
-def edge(slack: np.ndarray, index: int) -> float:
-    other = slack[1 + (index >> 1)]
-    return slack[0] - other if index & 1 else slack[0] + other
-
-
-@inlined
-def weights(contact: Record, without: int) -> tuple[Six, Six]:
-    """The stiffness of the pushing edges less that of those `without`: its first row and diagonal.
-
-    The rest of it is 0.
-    """
-    (b, bb), (c, cc) = _opposite(contact, without, 0), _opposite(contact, without, 2)
-    (d, dd), (e, ee) = _opposite(contact, without, 4), _opposite(contact, without, 6)
-    f, ff = _opposite(contact, without, 8)
-    total = bb + cc + dd + ee + ff
-    return (total, b, c, d, e, f), (total, bb, cc, dd, ee, ff)
-
-
-@inlined
-def force_at(row: Six, diagonal: Six, slack: Six) -> Six:
-    """What edges with these `weights` give."""
-    a, b, c, d, e, f = slack
+def force_at(weights: Weights, slack: Six) -> Six:
+    (row, diagonal), (a, b, c, d, e, f) = weights, slack
     return (
-        -(row[0] * a + row[1] * b + row[2] * c + row[3] * d + row[4] * e + row[5] * f),
+        -inner(row, slack),
         -(row[1] * a + diagonal[1] * b),
         -(row[2] * a + diagonal[2] * c),
         -(row[3] * a + diagonal[3] * d),
@@ -97,33 +46,5 @@ def force_at(row: Six, diagonal: Six, slack: Six) -> Six:
 
 
 @inlined
-def springs_of(frame: Axes, friction: Vector, row: Six, diagonal: Six) -> Springs:
-    (sliding, twisting, rolling), (normal, first, second) = friction, frame
-    along_normal, tilt = wrench_of(frame, friction, row)
-    along_first = scale(add_scaled(scale(normal, row[1]), first, sliding * diagonal[1]), sliding)
-    along_second = scale(add_scaled(scale(normal, row[2]), second, sliding * diagonal[2]), sliding)
-    about = (
-        scale(normal, twisting * twisting * diagonal[3]),
-        scale(first, rolling * rolling * diagonal[4]),
-        scale(second, rolling * rolling * diagonal[5]),
-    )
-    linear = product(transposed(frame), (along_normal, along_first, along_second))
-    return Springs(linear, normal, tilt, product(transposed(frame), about))
-
-
-@inlined
-def resistance(springs: Springs, linear: Vector, angular: Vector) -> tuple[Vector, Vector]:
-    """The force and torque that it takes to give the contact's point this motion."""
-    force = add_scaled(to_local(springs.linear, linear), springs.normal, dot(springs.tilt, angular))
-    torque = add_scaled(
-        to_local(springs.angular, angular), springs.tilt, dot(springs.normal, linear)
-    )
-    return force, torque
-
-
-@inlined
-def _opposite(contact: Record, without: int, index: int) -> tuple[float, float]:
-    """The difference and the sum of the stiffness of two opposite edges."""
-    now, before = contact.pushing >> index & 3, without >> index & 3
-    difference = _DIFFERENCES[now] - _DIFFERENCES[before]
-    return contact.stiffness * difference, contact.stiffness * (_SUMS[now] - _SUMS[before])
+def inner(a: Six, b: Six) -> Real:
+    return (a[1] * b[1] + a[2] * b[2] + a[3] * b[3]) + (a[4] * b[4] + a[5] * b[5] + a[0] * b[0])

@@ -1,0 +1,18 @@
+"""Policies that drive the simulator's benchmarks. Speed depends on what a robot runs into."""
+
+from pathlib import Path
+
+import fastc3po
+
+FOLDER = Path("runs/drivers")
+_STEPS, _PUSH_STEPS = 3_000_000, 6_000_000
+
+
+def trained_driver(task: str, folder: Path = FOLDER) -> Path:
+    """An ONNX model from the defaults, which run into more than a policy under a limit does."""
+    model, run = folder / f"{task}.onnx", folder / task
+    if not model.exists():
+        steps = _PUSH_STEPS if "Push" in task else _STEPS
+        done = fastc3po.resume(run) if run.exists() else fastc3po.train(task, steps=steps, out=run)
+        done.export(model)
+    return model

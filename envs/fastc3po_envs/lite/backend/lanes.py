@@ -1,0 +1,169 @@
+"""Lanes: floats side by side, which a CPU takes in one instruction.
+
+They have a float's arithmetic and comparisons, and mix with floats, so most functions on tuples
+take either. Each function here is stated for NumPy, which runs when nothing is compiled, and then
+for LLVM.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from fastc3po_envs.lite.backend.native import (
+    WORD,
+    VectorType,
+    by_lane,
+    native,
+    pick,
+    shuffle,
+    spread,
+    square_root,
+)
+
+LANES = 16
+ALIGNMENT = 4 * LANES  # In bytes, of all that is loaded or put.
+
+Lanes = Any
+Real = Any  # A float, or lanes.
+Mask = Any  # What comparing them gives.
+
+
+_LANES, _MASK = VectorType(types.float32, LANES), VectorType(types.boolean, LANES)
+
+
+def _emit_load(builder: Any, kind: Any, address: Any) -> Any:
+    return builder.load(builder.bitcast(address, kind.as_pointer()), align=ALIGNMENT)
+
+
+@native(_LANES, _emit_load)
+def load(row: np.ndarray) -> Lanes:
+    return row[:LANES].copy()
+
+
+def _gang(context: Any, arguments: Any) -> VectorType:
+    return VectorType(types.float32, 1 if "CUDA" in type(context).__name__ else LANES)
+
+
+@native(_gang, _emit_load)
+def load_gang(row: np.ndarray) -> Lanes:
+    """Where a lane is a world. A GPU's thread has only one, and so takes only the first lane."""
+    return row[:LANES].copy()
+
+
+def _emit_put(builder: Any, kind: Any, address: Any, value: Any) -> Any:
+    lanes = spread(builder, value, LANES)
+    builder.store(lanes, builder.bitcast(address, lanes.type.as_pointer()), align=ALIGNMENT)
+    return kind(None)
+
+
+@native(types.none, _emit_put)
+def put(row: np.ndarray, value: Real) -> None:
+    row[:LANES] = value
+
+
+def _emit_lanes(builder: Any, kind: Any, values: Any) -> Any:
+    lanes = kind(None)
+    for lane, value in enumerate(cgutils.unpack_tuple(builder, values)):
+        lanes = builder.insert_element(lanes, value, WORD(lane))
+    return lanes
+
+
+@native(_LANES, _emit_lanes)
+def lanes_of(values: tuple[float, ...]) -> Lanes:
+    """The rest are 0."""
+    return np.pad(np.array(values, np.float32), (0, LANES - len(values)))
+
+
+@native(*by_lane(ir.IRBuilder.select))
+def select(mask: Mask, chosen: Real, other: Real) -> Real:
+    return np.asarray(np.where(mask, chosen, other))[()]
+
+
+@native(*by_lane(pick("<")))
+def least(a: Real, b: Real) -> Real:
+    return np.minimum(a, b)
+
+
+@native(*by_lane(pick(">")))
+def most(a: Real, b: Real) -> Real:
+    return np.maximum(a, b)
+
+
+@native(*by_lane(square_root))
+def root(a: Real) -> Real:
+    return np.sqrt(a)
+
+
+def _emit_bits(builder: Any, kind: Any, mask: Any) -> Any:
+    return builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), kind)
+
+
+@native(types.int64, _emit_bits)
+def bits_of(mask: Mask) -> int:
+    """The first lane is the lowest."""
+    return int(mask @ 2 ** np.arange(LANES))
+
+
+def _emit_first(builder: Any, kind: Any, mask: Any) -> Any:
+    bits = builder.or_(_emit_bits(builder, kind, mask), kind(1 << (LANES - 1)))
+    return builder.cttz(bits, cgutils.true_bit)
+
+
+@native(types.int64, _emit_first)
+def first_of(mask: Mask) -> int:
+    """The first lane that holds, or else the last."""
+    return int(np.append(mask[:-1], True).argmax())
+
+
+def _emit_mask(builder: Any, kind: Any, bits: Any) -> Any:
+    return builder.bitcast(builder.trunc(bits, ir.IntType(LANES)), kind)
+
+
+@native(_MASK, _emit_mask)
+def mask_of(bits: int) -> Mask:
+    return int(bits) >> np.arange(LANES) & 1 == 1
+
+
+def _fold(combine: Any) -> Any:
+    def emit(builder: Any, kind: Any, lanes: Any) -> Any:
+        while half := lanes.type.count // 2:
+            parts = (shuffle(builder, lanes, lanes, [*range(at, at + half)]) for at in (0, half))
+            lanes = combine(builder, *parts)
+        return builder.extract_element(lanes, WORD(0))
+
+    return emit
+
+
+@native(types.float32, _fold(ir.IRBuilder.fadd))
+def total(lanes: Lanes) -> float:
+    return lanes.sum()
+
+
+@native(types.float32, _fold(pick(">")))
+def highest(lanes: Lanes) -> float:
+    return lanes.max()
+
+
+def _emit_totals(builder: Any, kind: Any, values: Any) -> Any:
+    """Each turn halves the vectors. It adds neighbouring runs of lanes, and interleaves two."""
+    vectors = cgutils.unpack_tuple(builder, values)
+    for run in (1, 2, 4, 8):
+        own = [lane if lane & run == 0 else LANES + lane for lane in range(LANES)]
+        if len(vectors) % 2:
+            vectors.append(vectors[-1])
+        vectors = [
+            builder.fadd(
+                shuffle(builder, a, b, own), shuffle(builder, a, b, [x ^ run for x in own])
+            )
+            for a, b in zip(vectors[::2], vectors[1::2], strict=True)
+        ]
+    return vectors[0]
+
+
+@native(_LANES, _emit_totals)
+def totals(six: tuple[Lanes, ...]) -> Lanes:
+    """The total of each, in lanes 0 to 5 and again in 8 to 13. The rest repeat the last two."""
+    return np.sum(six, axis=1)[[0, 1, 2, 3, 4, 5, 4, 5] * 2]

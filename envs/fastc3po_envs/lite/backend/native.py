@@ -1,0 +1,143 @@
+"""Teaches Numba a type for LLVM's vectors, and functions written as LLVM's instructions."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+WORD = ir.IntType(32)
+
+
+class VectorType(types.Type):
+    def __init__(self, item: Any, width: int) -> None:
+        self.item, self.width = item, width
+        super().__init__(f"{item}x{width}")
+
+    def unify(self, context: Any, other: Any) -> Any:
+        return self if other == self.item else None
+
+
+@extending.register_model(VectorType)
+class _VectorModel(extending.models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        item = manager.lookup(vector.item).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(item, vector.width))
+
+
+@extending.lower_cast(types.Float, VectorType)
+def _cast(context: Any, builder: Any, source: Any, target: VectorType, value: Any) -> Any:
+    return spread(builder, value, target.width)
+
+
+def native(result: Any, emit: Any, *matches: Any) -> Callable[[Function], Function]:
+    """`result` is a type, or gives it from the arguments' types. `emit` writes the instructions."""
+
+    def register(function: Function) -> Function:
+        class Typing(AbstractTemplate):
+            key = function
+
+            def generic(self, arguments: Any, keywords: Any) -> Any:
+                if matches and not any(isinstance(each, VectorType) for each in arguments):
+                    return None
+                kind = result if isinstance(result, types.Type) else result(self.context, arguments)
+                return kind(*arguments)
+
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            values = [
+                context.make_array(kind)(context, builder, value).data
+                if isinstance(kind, types.Array)
+                else value
+                for kind, value in zip(signature.args, values, strict=True)
+            ]
+            return emit(builder, context.get_value_type(signature.return_type), *values)
+
+        infer_global(function, types.Function(Typing))
+        for match in matches or [(types.VarArg(types.Any),)]:
+            extending.lower_builtin(function, *match)(lower)
+        return function
+
+    return register
+
+
+def by_lane(emit: Any, item: Any = None) -> tuple[Any, Any]:
+    """For `native`: floats among lanes are spread. The result is of `item`, or as the last is."""
+
+    def result(context: Any, arguments: Any) -> Any:
+        kind = item or getattr(arguments[-1], "item", arguments[-1])
+        widths = [each.width for each in arguments if isinstance(each, VectorType)]
+        return VectorType(kind, *set(widths)) if widths else kind
+
+    def emit_spread(builder: Any, kind: Any, *values: Any) -> Any:
+        width = getattr(kind, "count", 0)
+        return emit(builder, *(spread(builder, each, width) if width else each for each in values))
+
+    return result, emit_spread
+
+
+def spread(builder: Any, value: Any, width: int) -> Any:
+    if isinstance(value.type, ir.VectorType):
+        return value
+    first = builder.insert_element(ir.VectorType(value.type, width)(None), value, WORD(0))
+    return shuffle(builder, first, first, [0] * width)
+
+
+def shuffle(builder: Any, a: Any, b: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.VectorType(WORD, len(order))(order))
+
+
+def square_root(builder: Any, value: Any) -> Any:
+    prefix = f"v{value.type.count}" if isinstance(value.type, ir.VectorType) else ""
+    signature = ir.FunctionType(value.type, [value.type])
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.sqrt.{prefix}f32")
+    return builder.call(function, [value])
+
+
+def _absolute(builder: Any, value: Any) -> Any:
+    """NVIDIA's compiler has no `llvm.fabs` for vectors."""
+    words = ir.VectorType(WORD, value.type.count)
+    unsigned = builder.and_(builder.bitcast(value, words), words([2**31 - 1] * words.count))
+    return builder.bitcast(unsigned, value.type)
+
+
+def _compare(symbol: str) -> Any:
+    return lambda builder, a, b: builder.fcmp_ordered(symbol, a, b)
+
+
+def pick(symbol: str) -> Any:
+    return lambda builder, a, b: builder.select(builder.fcmp_ordered(symbol, a, b), a, b)
+
+
+def _register_operators() -> None:
+    pairs = ((VectorType, VectorType), (VectorType, types.Float), (types.Float, VectorType))
+    for name, symbol in {
+        "lt": "<",
+        "le": "<=",
+        "gt": ">",
+        "ge": ">=",
+        "eq": "==",
+        "ne": "!=",
+    }.items():
+        native(*by_lane(_compare(symbol), types.boolean), *pairs)(getattr(operator, name))
+    instructions = {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}
+    for name, instruction in (instructions | {"and_": "and_", "or_": "or_"}).items():
+        native(*by_lane(getattr(ir.IRBuilder, instruction)), *pairs)(getattr(operator, name))
+    for function, emit in (
+        (operator.neg, lambda builder, a: builder.fsub(a.type(None), a)),
+        (operator.invert, ir.IRBuilder.not_),
+        (abs, _absolute),
+    ):
+        native(*by_lane(emit), (VectorType,))(function)
+    native(
+        types.float32,
+        lambda builder, kind, lanes, lane: builder.extract_element(lanes, lane),
+        (VectorType, types.Integer),
+    )(operator.getitem)
+
+
+_register_operators()
