@@ -1,5 +1,6 @@
 """The Velocity tasks and a user's own robot, as training sees them."""
 
+import math
 from typing import Any
 
 from fastc3po.errors import InputError
@@ -21,12 +22,15 @@ LOCOMOTION_DEFAULTS = {
     "lidar_power": 1,
     "initial_drive": 0.0,
     "scale_values": True,
-    "initial_log_std": -1.0,
+    "initial_log_std": -1.0,  # These three are for a robot with few motors.
     "peak_noise": 0.35,
     "final_noise": 0.1,
     "gamma": 0.998,
     "lam": 0.97,
 }
+# Over a longer horizon, standing still pays too well beside a first step that may end in a fall.
+_IF_IT_CAN_FALL = {"gamma": 0.99, "lam": 0.95}
+_FEW_MOTORS, _LEAST_NOISE_SHARE = 3, 0.6
 
 
 class LocomotionTask(NativeTask):
@@ -52,9 +56,16 @@ class LocomotionTask(NativeTask):
         return () if task.observation_function else tuple(task.rules.channels)
 
     def defaults(self) -> dict[str, Any]:
+        task, defaults = self.definition, dict(LOCOMOTION_DEFAULTS)
         # A step of Muon's moves the policy by the length of the normalised observation.
-        rate = round(0.01 / self.definition.observation_size**0.5, 5)
-        return LOCOMOTION_DEFAULTS | {"policy_lr": min(rate, LOCOMOTION_DEFAULTS["policy_lr"])}
+        rate = round(0.01 / task.observation_size**0.5, 5)
+        defaults["policy_lr"] = min(rate, defaults["policy_lr"])
+        # The noise of many motors adds up, and throws a robot about.
+        share = min(max(math.sqrt(_FEW_MOTORS / task.action_size), _LEAST_NOISE_SHARE), 1)
+        defaults["initial_log_std"] = round(defaults["initial_log_std"] + math.log(share), 2)
+        for name in ("peak_noise", "final_noise"):
+            defaults[name] = round(defaults[name] * share, 3)
+        return defaults | (_IF_IT_CAN_FALL if task.can_fall else {})
 
     def physics_revision(self, engine: str) -> int:
         return _PHYSICS_REVISION

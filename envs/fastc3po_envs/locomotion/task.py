@@ -107,6 +107,13 @@ class Locomotion:
         return bool(self.functions)
 
     @property
+    def can_fall(self) -> bool:
+        """Whether anything but time can end an episode."""
+        height = self.healthy_height != (-UNLIMITED, UNLIMITED)
+        others = self.healthy_joints or self.termination_function or self.healthy_state < UNLIMITED
+        return height or bool(others)
+
+    @property
     def observation_size(self) -> int:
         return self.rules.observation_size
 
