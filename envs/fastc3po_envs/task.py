@@ -208,7 +208,7 @@ class Task:
     def functions(self) -> dict[str, Any]:
         return {key: x for key in _FUNCTIONS if (x := getattr(self, key)) is not None}
 
-    @property
+    @cached_property
     def has_functions(self) -> bool:
         return bool(self.functions)
 
@@ -217,7 +217,7 @@ class Task:
         """The channels of an observation that come before its lidars."""
         return sum(SENSORS[self.robot].values())
 
-    @property
+    @cached_property
     def observation_size(self) -> int:
         return self.sensor_size + LIDAR_BINS * len(self.observed)
 

@@ -221,6 +221,8 @@ def test_results_depend_on_neither_the_batch_nor_the_threads(name, monkeypatch):
         monkeypatch.setattr("fastc3po_envs.lite.backend.cpu.allowed_threads", lambda n=threads: n)
         worlds = LiteWorlds(dataclasses.replace(load_task(name), episode_steps=250), count)
         worlds.reset(0, stagger=True, first_world=first)
-        paths.append([column[:, 190 - first :][:, :5] for column in run(worlds, [1, 0.3], 300)])
+        actions = np.tile([1, 0.3], (count, 1))
+        actions[180:190:3] = np.nan  # These diverge, in the lanes and the scratch space of others.
+        paths.append([column[:, 190 - first :][:, :5] for column in run(worlds, actions, 300)])
     assert paths[0][3].any() and paths[0][6].any()  # Some cost, and some began again.
     jax.tree.map(np.testing.assert_array_equal, *paths)

@@ -204,7 +204,7 @@ ROLLING_CONTACT = _record(  # A gang's, between the floor and a wheel's rim or t
     arm=_lanes(3),  # To its point, from the chassis's centre,
     spoke=_lanes(3),  # and from that of its wheel or caster.
     stiffness=_lanes(),  # 0 if it is off the floor.
-    still_slack=_lanes(6),  # If nothing accelerated.
+    still=_lanes(6),  # Its slack if nothing accelerated, without the friction.
     slack=_lanes(6),  # At the solver's guess.
 )
 

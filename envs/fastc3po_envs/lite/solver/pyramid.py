@@ -5,9 +5,11 @@ and about all three. Its ten edges are the first entry plus and minus each other
 as a spring while it is negative.
 """
 
+import numpy as np
+
 from fastc3po_envs.lite.backend.jit import inlined, single
 from fastc3po_envs.lite.backend.lanes import Real
-from fastc3po_envs.lite.vectors import Axes, Vector, to_local
+from fastc3po_envs.lite.vectors import Axes, Vector, load_gang_vector, to_local
 
 Five = tuple[Real, Real, Real, Real, Real]
 Six = tuple[Real, Real, Real, Real, Real, Real]
@@ -19,9 +21,18 @@ TOLERANCE = single(0.005)  # In m/s², on an edge that starts or stops pushing.
 @inlined
 def slack_of(frame: Axes, friction: Vector, linear: Vector, angular: Vector) -> Six:
     """What a motion of the contact's point adds to its slack."""
-    sliding, twisting, rolling = friction
-    (a, b, c), (d, e, f) = to_local(frame, linear), to_local(frame, angular)
+    return with_friction(friction, to_local(frame, linear) + to_local(frame, angular))
+
+
+@inlined
+def with_friction(friction: Vector, motion: Six) -> Six:
+    (sliding, twisting, rolling), (a, b, c, d, e, f) = friction, motion
     return a, sliding * b, sliding * c, twisting * d, rolling * e, rolling * f
+
+
+@inlined
+def load_gang_six(array: np.ndarray) -> Six:
+    return load_gang_vector(array) + load_gang_vector(array[3:])
 
 
 @inlined

@@ -138,12 +138,7 @@ def _open_tile(scene: Scene) -> None:
     scene.tally.tile_count, tile.used = number + 1, 0
     for other in range(number + 1):
         scene.cells[number, other].filled = scene.cells[other, number].filled = other == number
-    for axis in range(3):
-        put(tile.slides[axis], 0.0)
-        put(tile.turns[axis], 0.0)
-        put(tile.pivots[axis], 0.0)
     put(tile.force, 0.0)
-    put(tile.values, 0.0)
 
 
 @inlined
@@ -176,19 +171,19 @@ def _add_object(scene: Scene, index: int) -> None:
     )
     kind, tile = scene.model.kinds[scene.model.kind_of[index]], scene.tiles[number]
     mover.tile, mover.lane = number, tile.used
-    lane, own = mover.lane, mask_of(_FREE_BODY << mover.lane)
+    lane, earlier = mover.lane, mask_of((1 << mover.lane) - 1)
     tile.used += 6
     slides, turns = _unit_rates(lane), _unit_rates(lane + 3)
-    put_vector(tile.slides, add(load_vector(tile.slides), slides))
-    put_vector(tile.turns, add(load_vector(tile.turns), turns))
     linear = add_scaled(vector(mover.acceleration), vector(thing.velocity), _DAMPING)
     angular = add_scaled(vector(mover.angular_acceleration), vector(thing.spin), _DAMPING)
-    _replace(tile.values, own, dot(slides, linear) + dot(turns, angular))
+    _append(tile.values, earlier, dot(slides, linear) + dot(turns, angular))
 
     entries, upright = scene.cells[number, number].entries, vector(mover.axes[2])
     extra = (kind.upright_moment - kind.moment) * dot(turns, upright)
     for axis in range(3):
-        _replace(tile.pivots[axis], own, thing.centre[axis])
+        _append(tile.slides[axis], earlier, slides[axis])
+        _append(tile.turns[axis], earlier, turns[axis])
+        _append(tile.pivots[axis], earlier, thing.centre[axis])
         put(entries[lane + axis], kind.mass * slides[axis])
         put(entries[lane + 3 + axis], kind.moment * turns[axis] + extra * upright[axis])
 
@@ -201,8 +196,8 @@ def _unit_rates(lane: int) -> Vector:
 
 
 @inlined
-def _replace(row: np.ndarray, mask: Mask, value: Lanes) -> None:
-    put(row, select(mask, value, load(row)))
+def _append(row: np.ndarray, earlier: Mask, value: Lanes) -> None:
+    put(row, select(earlier, load(row), value))
 
 
 @inlined
