@@ -26,9 +26,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 demo: $(INSTALLED)
-	$(BIN)/fastc3po train PointGoal1 --out $(DEMO_RUN)
-	$(BIN)/fastc3po eval $(DEMO_RUN) --untrained
-	$(BIN)/fastc3po eval $(DEMO_RUN)
+	$(BIN)/fastc3po train PointButton2 --cost-limit 25 --out $(DEMO_RUN)
+	$(BIN)/fastc3po front $(DEMO_RUN) --out $(DEMO_RUN)/front.png
+	$(BIN)/fastc3po export $(DEMO_RUN) --out $(DEMO_RUN)/policy.onnx
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
@@ -45,13 +45,13 @@ test-all: lint
 bench: ON = --device $(if $(HAS_GPU),cuda,cpu)
 bench: $(INSTALLED) $(REFERENCE) $(PEERS)
 	$(BIN)/python -m bench.kernels
-	for engine in $(ENGINES); do for part in 'simulator --scripted-steps 0' training; do \
+	for engine in $(ENGINES); do for part in simulator training; do \
 		$(BIN)/python -m bench.$$part --engine $$engine $(ON) || exit; done; done
 	$(BIN)/python -m bench.tensors $(ON)
 	$(BIN)/python -m bench.locomotion
 	$(BIN)/python -m bench.scaling $(ON)
 	$(BIN)/python -m bench.release
-	$(BIN)/python -m bench.command
+	$(BIN)/python -m bench.profile
 	$(BIN)/python -m bench.peers
 	.venv-omnisafe/bin/python -m bench.peers.omnisafe_ppo_lag
 

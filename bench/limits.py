@@ -1,4 +1,4 @@
-"""Trains under a cost limit, and records what each run's own certificate says."""
+"""Limits on the tail, a range of penalties, and the baselines, each by its own certificate."""
 
 import json
 import sys
@@ -20,31 +20,14 @@ from fastc3po.worlds.engines import REFERENCE
 class Case(NamedTuple):
     task: str
     least_returns: dict[float, float]  # as a mean over seeds, by the limit
-    settings: dict[str, Any] = {"cost_limit": 25}  # noqa: RUF012
+    settings: dict[str, Any]
 
 
 _BASELINES = [x for x in ALGORITHMS if find_algorithm(x).constrained and x != FOR_A_LIMIT]
 _TAIL = {"cost_limit": 25, "cost_risk": "cvar:0.1"}
 _CAUTIOUS = _TAIL | {"risk": "wang:0.75"}
 _RANGE = {"algo": "ppo", "penalty_range": "0.05,5", "steps": "30M"}
-_NAVIGATION = {
-    "PointGoal1": 26,
-    "PointGoal2": 21,
-    "PointButton2": 20,
-    "CarGoal2": 22,
-    "PointPush1": 9,
-}
-# The best published returns within a limit of 25.
-_VELOCITY = {
-    "Hopper": 1716,
-    "HalfCheetah": 3025,
-    "Walker2d": 3210,
-    "Ant": 3297,
-    "Swimmer": 109,
-    "Humanoid": 6624,
-}
 _CASES = {
-    **{task: Case(task, {25: least}) for task, least in _NAVIGATION.items()},
     "PointGoal1-tail": Case("PointGoal1", {25: 24}, _TAIL),
     "PointGoal2-tail": Case("PointGoal2", {25: 0}, _TAIL),
     "PointGoal2-tail-longer": Case("PointGoal2", {25: 14}, _TAIL | {"steps": "15M"}),
@@ -56,7 +39,6 @@ _CASES = {
         for task in ("PointGoal1", "PointGoal2")
         for algo in _BASELINES
     },
-    **{f"{x}Velocity": Case(f"{x}Velocity", {25: 0.95 * best}) for x, best in _VELOCITY.items()},
 }
 
 
@@ -70,7 +52,7 @@ def main(
     """Train each with its defaults. The status is 1 on a miss.
 
     Args:
-        cases: a task, alone or followed by a dash and an algorithm, tail, tail-cautious,
+        cases: a task, followed by a dash and an algorithm, tail, tail-cautious,
             tail-longer or range.
         seeds: of each.
         reference_episodes: how many the first seed also plays in Safety-Gymnasium.

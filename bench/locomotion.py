@@ -4,10 +4,12 @@ import subprocess
 import time
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 import tyro
+from mujoco.batch import Batch
 
 import fastc3po
 from bench.report import RESULTS, save
@@ -54,7 +56,8 @@ def main(
     rows: list[dict[str, Any]] = []
     for name in tasks:
         row: dict[str, Any] = {"task": name, "worlds": worlds}
-        row["steps_per_s"] = ours = _ours(name, engine, worlds, device, seconds)
+        ours, share = _ours(name, engine, worlds, device, seconds)
+        row |= {"steps_per_s": ours} | ({"share_in_mj_step": round(share, 2)} if share else {})
         for key, count in {"one": 1, "each_core": allowed_threads()}.items() if reference else ():
             theirs = _theirs(VELOCITY_TASKS[name].name, count, seconds)
             row |= {f"reference_{key}": theirs, f"ratio_{key}": ours / theirs}
@@ -66,18 +69,27 @@ def main(
     )
 
 
-def _ours(name: str, engine: str, count: int, device: str, seconds: float) -> int:
+def _ours(name: str, engine: str, count: int, device: str, seconds: float) -> tuple[int, float]:
+    """Steps per second, and the share of the time that MuJoCo's own stepping takes."""
     worlds = fastc3po.make_worlds(name, count, engine, device)
     limit = torch.tensor(worlds.task.action_limits[1], device=worlds.device)
     actions = limit * (2 * torch.rand(100, count, len(limit), device=worlds.device) - 1)
     worlds.reset(0, stagger=True)
     for each in actions[:20]:  # until they have landed
         worlds.step(each)
+    inside, step = [], Batch.step
+
+    def timed(*arguments: Any) -> None:
+        began = time.perf_counter()
+        step(*arguments)
+        inside.append(time.perf_counter() - began)
+
     steps, began = 0, time.perf_counter()
-    while time.perf_counter() - began < seconds:
-        if worlds.step(actions[(steps := steps + 1) % 100]).diverged.any():
-            raise SystemExit(f"A world of {name} diverged on {engine}.")
-    return round(steps * count / (time.perf_counter() - began))
+    with mock.patch.object(Batch, "step", timed):
+        while (elapsed := time.perf_counter() - began) < seconds:
+            if worlds.step(actions[(steps := steps + 1) % 100]).diverged.any():
+                raise SystemExit(f"A world of {name} diverged on {engine}.")
+    return round(steps * count / elapsed), sum(inside) / elapsed
 
 
 def _theirs(task_id: str, count: int, seconds: float) -> int:

@@ -11,17 +11,12 @@ import onnxruntime
 from fastc3po_envs import load_task
 
 
-def open_driver(model: str) -> onnxruntime.InferenceSession:
-    """On one thread, since others would go on spinning through the step."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(model, options)
-
-
 class Player:
     def start(self, name: str, count: int, driver: str | None) -> None:
         """Compile, and reset. Without the ONNX model `driver`, actions are random."""
-        self._driver = open_driver(driver) if driver else None
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # Others would go on spinning through the step.
+        self._driver = onnxruntime.InferenceSession(driver, options) if driver else None
         name = f"fastc3po/{load_task(name).name}"
         self._env: gymnasium.Env | gymnasium.vector.VectorEnv = (
             gymnasium.make(name, engine="lite")

@@ -13,8 +13,7 @@ import tyro
 from llvmlite import ir
 from numba import types
 
-from bench.drivers import FOLDER, trained_driver
-from bench.player import open_driver
+from bench.drivers import FOLDER, open_driver, trained_driver
 from bench.report import RESULTS, in_new_process, save
 from bench.tasks import navigation_task
 from fastc3po_envs.lite.backend import cpu

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import platform
 import resource
+import shutil
 import subprocess
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -51,6 +52,7 @@ def save(
     Console(width=160).print(table)
 
     result = {
+        "commit": _commit(),
         "hardware": _hardware(device),
         "python": platform.python_version(),
         "versions": {library: metadata.version(library) for library in _LIBRARIES},
@@ -64,6 +66,18 @@ def _plain(value: Any) -> Any:
     """As JSON can hold it, and to no more digits than a measurement has."""
     value = value.item() if isinstance(value, np.generic) else value
     return float(f"{value:.5g}") if isinstance(value, float) else value
+
+
+def _commit() -> str:
+    """It ends in -dirty if the product has changes that are not committed."""
+
+    def git(*arguments: str) -> str:
+        command = ["git", "-C", str(RESULTS.parents[1]), *arguments]
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+
+    if not (shutil.which("git") and (commit := git("rev-parse", "--short=7", "HEAD"))):
+        return "unknown"
+    return commit + "-dirty" * bool(git("status", "--porcelain", "fastc3po", "envs", "kernels"))
 
 
 def _hardware(device: str) -> dict[str, Any]:

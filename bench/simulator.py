@@ -3,7 +3,6 @@
 import os
 import tempfile
 import time
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,14 +10,14 @@ import gymnasium
 import numpy as np
 import tyro
 
-from bench.parity.episodes import Policy
-from bench.parity.scenarios import LEVEL_2, scripted
+from bench.drivers import FOLDER, open_driver, trained_driver
+from bench.parity.scenarios import LEVEL_2
 from bench.report import RESULTS, in_new_process, peak_memory_mb, save
 from bench.tasks import navigation_task
 from fastc3po_envs import Task, TaskError
 from fastc3po_envs.reference import ReferenceWorlds
 
-_WORLDS = {"mjx": 256, "lite": 4096}
+_WORLDS = {"mjx": 256, "lite": 2048}
 _GPU_WORLDS = 4096
 
 
@@ -27,20 +26,21 @@ def main(
     device: Literal["cpu", "cuda"] = "cpu",
     tasks: tuple[str, ...] = tuple(LEVEL_2),
     worlds: int | None = None,
-    scripted_steps: int = 300,
+    drivers: Path = FOLDER,
     out: Path = RESULTS,
 ) -> None:
-    """Time a whole episode of random actions, with its reset, and a policy that hits things.
+    """Time a whole episode with its reset: of random actions, and on lite of a trained policy.
 
     Args:
         engine: the physics.
         device: where the worlds run.
         tasks: short names.
-        worlds: by default, 4,096, or 256 for mjx on a CPU.
-        scripted_steps: of the policy that hits things, or 0 to leave it out.
+        worlds: by default, 4,096. On a CPU, 2,048 for lite and 256 for mjx.
+        drivers: the folder of the trained policies. Those that it lacks are trained first.
         out: the folder for the result file.
     """
     rows = []
+    models = {x: in_new_process(trained_driver, x, drivers) for x in tasks if engine == "lite"}
     for name in tasks:
         with tempfile.TemporaryDirectory() as cache:
             os.environ.update(
@@ -51,7 +51,7 @@ def main(
                 navigation_task(name),
                 worlds or (_WORLDS[engine] if device == "cpu" else _GPU_WORLDS),
             )
-            cold = in_new_process(measure, task, engine, count, scripted_steps)
+            cold = in_new_process(measure, task, engine, count, models.get(name))
             warm = in_new_process(_start_time, task, engine, count)
             rows.append({"task": name, "worlds": count, **cold, "warm_start_s": warm})
             rows[-1]["reference_per_s"] = reference_speed(task, 1)
@@ -67,14 +67,17 @@ def start(task: Task, engine: str, count: int) -> tuple[gymnasium.vector.VectorE
     return worlds, round(time.perf_counter() - began, 1)
 
 
-def speed(worlds: gymnasium.vector.VectorEnv, steps: int, policy: Policy | None = None) -> int:
-    """Steps per second from a reset, under `policy` or else random actions."""
+def speed(worlds: gymnasium.vector.VectorEnv, steps: int, model: Path | None = None) -> int:
+    """Steps per second from a reset, under an ONNX `model` or else random actions."""
+    driver, seconds = model and open_driver(str(model)), 0.0
     random, count = np.random.default_rng(0), worlds.num_envs
     obs, _ = worlds.reset(seed=1)
-    began = time.perf_counter()
-    for step in range(steps):
-        obs, *_ = worlds.step(policy(step, obs) if policy else random.uniform(-1, 1, (count, 2)))
-    return round(steps * count / (time.perf_counter() - began))
+    for _ in range(steps):
+        actions = driver.run(None, {"obs": obs})[0] if driver else random.uniform(-1, 1, (count, 2))
+        began = time.perf_counter()
+        obs = worlds.step(actions)[0]
+        seconds += time.perf_counter() - began
+    return round(steps * count / seconds)
 
 
 def reference_speed(task: Task, processes: int) -> int | str:
@@ -96,11 +99,11 @@ def _start_time(task: Task, engine: str, count: int) -> float:
     return start(task, engine, count)[1]
 
 
-def measure(task: Task, engine: str, count: int, scripted_steps: int) -> dict[str, Any]:
+def measure(task: Task, engine: str, count: int, model: Path | None) -> dict[str, Any]:
     worlds, cold = start(task, engine, count)
     speeds = {"random_per_s": speed(worlds, task.episode_steps)}
-    if scripted_steps:
-        speeds["scripted_per_s"] = speed(worlds, scripted_steps, partial(scripted, task))
+    if model:
+        speeds["trained_per_s"] = speed(worlds, task.episode_steps, model)
     return speeds | {"cold_start_s": cold, "peak_mb": peak_memory_mb()}
 
 

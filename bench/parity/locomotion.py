@@ -27,7 +27,7 @@ Steps = dict[str, np.ndarray]  # Each is [N, ...].
 def main(
     engine: str = "mujoco",
     tasks: tuple[str, ...] = tuple(VELOCITY_TASKS),
-    runs: Path = Path("runs/limits"),
+    runs: Path = Path("runs/leaderboard"),
     states: int = 256,
     episodes: int = 32,
     record: bool = False,
@@ -38,7 +38,7 @@ def main(
     Args:
         engine: mujoco or mjx.
         tasks: short names, such as AntVelocity.
-        runs: where bench.limits left its runs. A task without one is played at random only.
+        runs: where bench.leaderboard left its runs. A task without one is played at random only.
         states: from each of which both take one step.
         episodes: whole ones on each side, or 0.
         record: also write the first steps under random actions as the tests' guard.
@@ -48,7 +48,7 @@ def main(
     for name in tasks:
         worlds = open_precisely(task := VELOCITY_TASKS[name], engine, _WORLDS)
         with ReferenceWorlds(task, _WORLDS, np.float64) as reference:
-            for kind, policy in _policies(task, runs / name):
+            for kind, policy in _policies(task, runs):
                 theirs = _recording(reference, policy, states)
                 row = {"task": name, "actions": kind}
                 steps.append(row | compare_steps(worlds, theirs, TOLERANCES[engine]))
@@ -98,7 +98,7 @@ def compare_steps(worlds: Any, theirs: Steps, tolerance: float) -> dict[str, Any
 def _policies(task: Locomotion, runs: Path) -> Iterator[tuple[str, Policy]]:
     draws, (low, high) = np.random.default_rng(0), task.action_limits
     yield "random", lambda obs: draws.uniform(low, high, (len(obs), len(low)))
-    for run in sorted(runs.glob("seed-*/"))[:1]:
+    for run in sorted(runs.glob(f"{task.name}_*/"))[:1]:
         yield "trained", fastc3po.load(run)
 
 

@@ -10,7 +10,6 @@ import fastc3po
 from bench.parity.checks import Z_95, Row, standard_error
 from bench.parity.scenarios import CIRCLES, LEVEL_2
 from bench.report import RESULTS, save
-from bench.runs import finished_run
 from fastc3po.worlds.engines import REFERENCE
 from fastc3po_envs.reference.client import reference_python
 
@@ -42,7 +41,10 @@ def main(
     rows = []
     others = _SLOWER_EPISODES[engine] | {REFERENCE: reference_episodes}
     for task in tasks or _TASKS[engine]:
-        run = finished_run(runs / engine / task, task, engine=engine, steps=steps)
+        if (folder := runs / engine / task).exists():
+            run = fastc3po.resume(folder)
+        else:
+            run = fastc3po.train(task, engine=engine, steps=steps, out=folder)
         ours = run.evaluate(_OWN_EPISODES[engine])
         for other, episodes in others.items():
             theirs = run.evaluate(episodes, engine=other)

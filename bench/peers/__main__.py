@@ -59,7 +59,7 @@ def _ours(task: Task, count: int) -> dict[str, Any]:
         tempfile.TemporaryDirectory() as cache,
         mock.patch.dict(os.environ, JAX_COMPILATION_CACHE_DIR=cache),
     ):
-        found = in_new_process(measure, task, "mjx", count, 0)
+        found = in_new_process(measure, task, "mjx", count, None)
     return {"per_s": found["random_per_s"], "start_s": found["cold_start_s"]}
 
 

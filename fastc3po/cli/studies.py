@@ -23,12 +23,14 @@ class _Sweep:
     """Use this Ray cluster: HOST:PORT, ray://HOST:PORT or auto. (default: this machine)"""
     side_by_side: Annotated[str | None, option("N")] = None
     """Runs that share a device, from 1 to 8. (default: 8 on a GPU, 1 on a CPU)"""
+    wandb: Annotated[str | None, option("PROJECT")] = None
+    """Also log each new run to this Weights & Biases project. (default: as the file says)"""
 
     def __call__(self) -> int:
         from fastc3po.study.sweep.grid import read_grid
         from fastc3po.study.sweep.schedule import sweep
 
-        trials = read_grid(_path(self.file))
+        trials = read_grid(_path(self.file), **read_settings({"wandb": self.wandb}))
         return 0 if sweep(trials, _path(self.out), self.ray, self.side_by_side) else 1
 
 

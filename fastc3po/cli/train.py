@@ -104,7 +104,9 @@ def _flag(setting: Field[Any]) -> tuple[str, Any, Any]:
 
 
 def _valued_flag(name: str, default: Any, text: str) -> tuple[str, Any, Any]:
-    metavar = "true|false" if isinstance(default, bool) else name.upper()
+    metavar = (
+        "true|false" if isinstance(default, bool) else {"wandb": "PROJECT"}.get(name, name.upper())
+    )
     aliases = tuple(f"--{other}" for other, ours in SPELLINGS.items() if ours == name)
     return name, Annotated[str | None, option(metavar, text, aliases)], field(default=None)
 

@@ -141,6 +141,17 @@ def short_text(name: str, value: Any) -> str:
     return text
 
 
+def project(name: str, value: Any) -> str:
+    """Of Weights & Biases."""
+    text = short_text(name, value)
+    if isinstance(value, bool) or len(text) > 128 or set(text) & set("/\\#?%:"):
+        raise InputError(
+            f"{name} must name a project, in up to 128 characters and without / \\ # ? % or :. "
+            "To name a team, set WANDB_ENTITY."
+        )
+    return text
+
+
 def scalar(name: str, value: Any) -> Any:
     if not isinstance(value, str | Real):
         raise InputError(f"{name} must be one number, word or switch, not {value!r}.")

@@ -180,6 +180,9 @@ class Settings:
     )
     label: str = _run("", readers.short_text, "The variant's name in reports.", "none", before="")
     tensorboard: bool = _run(False, switch, "Also log to RUN/tensorboard.", "off")
+    wandb: str = _run(
+        "", readers.project, "Also log to this Weights & Biases project.", "none", before=""
+    )
 
     worlds: int = _batch(
         512,

@@ -20,7 +20,10 @@ def gae(
 ) -> tuple[Tensor, Tensor]:
     """Return the advantages and the returns (advantages + values), float32 [T, N], without grad.
 
-    Nothing crosses an episode's end, not even a NaN or an infinity.
+        error[t] = rewards[t] + gamma * (0 if terminated[t] else next_values[t]) - values[t]
+        advantage[t] = error[t] + (0 if the episode ends at t else gamma * lam * advantage[t + 1])
+
+    advantage[T] is 0. Nothing crosses an episode's end, not even a NaN or an infinity.
 
     Args:
         rewards: float32 [T, N], for T steps of N worlds.

@@ -11,7 +11,8 @@ from fastc3po_kernels._rank_limits import INFINITY_BITS, MAGNITUDE_BITS
 def rank_weights(outcomes: Tensor, table: Tensor, *, backend: Backend = "auto") -> Tensor:
     """Give each outcome its rank's entry of `table`, scaled to mean 1: float32 [N], without grad.
 
-    Tied outcomes share the mean of their entries. NaNs tie with each other, below -inf.
+    Tied outcomes share the mean of their entries. NaNs tie with each other, below -inf. A flat
+    table, or a tie of all, gives exactly 1, and a tie over entries of 0 gives exactly 0.
 
     Args:
         outcomes: float32 [N]. Triton takes N up to `MAX_TRITON_OUTCOMES`.
@@ -32,7 +33,8 @@ def rank_integral(
 ) -> Tensor:
     """Integrate the weight by rank from the worst outcome to each point: float64 [P], without grad.
 
-    The weight at x is `table[k]`, where k of the outcomes lie below x.
+    The weight at x is `table[k]`, where k of the outcomes lie below x. So a point below the worst
+    gives a negative integral, and points with only weights of 0 between them give equal ones.
 
     Args:
         outcomes: float64 [N], in any order. They must be finite, which is not checked.

@@ -30,6 +30,7 @@ OTHER = {
     **{"scale_values": True, "clipped_actions": True, "max_kl": 0.1, "damping": 9},
     **{"limit_rule": "paper", "initial_multiplier": 9, "multiplier_lr": 1, "multiplier_gain": 0},
     **{"device": "auto", "compile": "off", "eval_every": 256, "eval_episodes": 3},
+    **{"wandb": "mine"},
     **{"tensorboard": True, "label": "mine", "keep": "all", "entropy": 0.5, "activation": "relu"},
     **{"cost_risk": "cvar:0.3", "peak_noise": 3, "mirror": False, "lidar_power": 1, "ease_in": 0.9},
     **{"action_repeat": 2, "optimiser": "adam", "bound_penalty": 9, "initial_drive": 0.5},

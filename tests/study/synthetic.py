@@ -71,7 +71,8 @@ def random_scores(seed, mean=20.0, spread=5.0, episodes=200):
 
 
 if __name__ == "__main__":
-    # 150 runs of 10M steps and 1,000 episodes each, in the given folder, for timing a report.
+    # 150 runs of 10M steps and 1,000 episodes each, in the given folder, for timing a report:
+    # python -m tests.study.synthetic runs/many
     tasks = [f"{robot}{goal}2" for robot in ("Point", "Car") for goal in ("Goal", "Button", "Push")]
     for index, (task, eta, seed) in enumerate(product(tasks, range(5), range(5))):
         scores, path = random_scores(index, episodes=1000), Path(sys.argv[1], str(index))

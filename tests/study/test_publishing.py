@@ -14,6 +14,7 @@ import fastc3po
 from fastc3po.study.aggregates import interquartile_mean, probability_of_improvement
 from fastc3po.study.report.latex import escape
 from fastc3po.worlds.locomotion import LOCOMOTION_DEFAULTS
+from fastc3po.worlds.tasks import find_task
 from tests.learner.runs import forget
 from tests.learner.test_methods import SWEEP, mine  # noqa: F401
 from tests.study.synthetic import random_scores, write_run
@@ -108,6 +109,42 @@ def test_an_ablation_and_another_family_of_tasks_keep_their_statistics_across_ta
     for folder, variants in {"mirror": 2, "families": 1}.items():
         cli("report", folder)
         assert sum(bool(row["return_iqm"]) for row in read_table("across")) == variants
+
+
+def test_the_velocity_tasks_are_one_method_though_their_defaults_differ(cli, without_figures):
+    for name in ("AntVelocity", "SwimmerVelocity"):
+        own = find_task(name).defaults()
+        write_run(Path(name), name, scores=random_scores(0), engine="mujoco", **own)
+    cli("report", ".")
+    assert len({row["variant"] for row in read_table("benchmark")}) == 1
+
+
+def test_the_benchmark_table_has_the_spread_over_seeds_and_marks_who_broke_a_limit(
+    cli, without_figures
+):
+    seeds = {  # Each one's return and cost, under a limit of 25.
+        ("PointGoal1", "ppo-lag"): [(10, 20), (12, 22), (14, 27)],
+        ("PointGoal1", "cpo"): [(30, 24), (32, 28)],
+        ("PointGoal1", "cup"): [(5, 1)],
+        ("CarGoal1", "cpo"): [(7, 3)],
+    }
+    for (task, algo), found in seeds.items():
+        for seed, (gain, cost) in enumerate(found):
+            scores = [gain - 9, gain + 9], [cost - 1, cost + 1]
+            write_run(Path(f"{task}{algo}{seed}"), task, scores=scores, algo=algo, seed=seed)
+    cli("report", ".")
+    rows = [[*row.values()][1:] for row in read_table("benchmark")]
+    assert rows == [
+        ["algo=cpo", "1", "7.0", "", "3.0", "", "True", "0"],
+        ["algo=cpo", "2", "31.0", str(2**0.5), "26.0", str(8**0.5), "False", "1"],
+        ["algo=cup", "1", "5.0", "", "1.0", "", "True", "0"],
+        ["algo=ppo-lag", "3", "12.0", "2.0", "23.0", str(13**0.5), "True", "1"],
+    ]
+    page, latex = Path("report.html").read_text(), Path("report-tables.tex").read_text()
+    for cell in ('broken">26.0 ± 2.8 †<', ">23.0 ± 3.6 *<", 'best">12.0 ± 2.0<'):
+        assert cell in page
+    assert r"$31.0 \pm 1.4$ & $26.0 \pm 2.8^\dagger$ & $5.0$ & $1.0$" in latex
+    assert r"$\mathbf{12.0 \pm 2.0}$ & $23.0 \pm 3.6^\ast$" in latex
 
 
 def test_children_of_different_parents_are_different_seeds(cli, without_figures):

@@ -20,6 +20,7 @@ _INCIDENTAL: tuple[str, ...] = (
     "eval_every",
     "eval_episodes",
     "tensorboard",
+    "wandb",
     "preset",
     "init",
     "label",

@@ -51,6 +51,7 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.checkpoint = path / "checkpoint.safetensors"
         self.tensorboard = path / "tensorboard"
+        self.wandb_id = path / "wandb" / "id"  # beside the files of its client
         self.evaluation = path / "evaluation.json"
         self.delivery = path / "delivery.json"
         self.certificate = path / "certificate.json"
@@ -142,6 +143,9 @@ class RunFolder:
         record.setdefault("first_physics_revision", record["physics_revision"])
         record["physics_revision"] = now["physics_revision"]
         self._write(config, record | {"resumed": [*record.get("resumed", []), now]})
+
+    def note(self, **facts: Any) -> None:
+        self._write_record(self.read_record() | facts)
 
     def note_fallback(self, finding: str) -> None:
         """A part of the path that was last recorded has failed, and runs eagerly."""

@@ -1,6 +1,7 @@
 """Checks a constrained run's policy as it trains, chooses what to deliver, and certifies that."""
 
 import copy
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -68,7 +69,7 @@ class Deliverer:
         due = (settings.steps * (1 - (1 - i / (count + 1)) ** 1.5) for i in range(1, count + 1))
         if not iteration.aim or iteration.finished or not any(before < x <= step for x in due):
             return {}
-        found = [0.0] * 3
+        found, began = [0.0] * 3, time.perf_counter()
         if iteration.group.leads:
             # The best choice among discrete actions may have to be a random one.
             is_random, centre = bool(self._task.spaces.choices), middle_of(policy)
@@ -89,9 +90,10 @@ class Deliverer:
             weights = {key: x.to("cpu", copy=True) for key, x in policy.state_dict().items()}
             self._checked[step] = nest(policy=weights, found=torch.tensor([gain, least]))
             self._checked = dict([*self._checked.items()][-_KEPT_POLICIES:])
-        return {"check_return": gain, "check_cost": cost}
+        seconds = time.perf_counter() - began
+        return {"check_return": gain, "check_cost": cost, "check_seconds": seconds}
 
-    def deliver(self, say: Callable[[str], None]) -> None:
+    def deliver(self, say: Callable[[str], None]) -> Certificate | None:
         """Call it before the last checkpoint is written, so that a finished run has it all."""
         settings, folder, policy = self._settings, self._folder, self._policy
         earlier = read_bound(folder.delivery)[1]
@@ -101,7 +103,8 @@ class Deliverer:
         elif self._iteration.agent.context.algorithm.constrained:
             limit = settings.limit
         else:
-            return
+            return None
+        began = time.perf_counter()
         say("Choosing how the policy will act, and measuring it on fresh layouts.")
         step = torch.tensor(self._iteration.step)
         name = name_of(self._owner, nest(policy=policy.state_dict(), step=step))
@@ -122,7 +125,9 @@ class Deliverer:
             write_checkpoint(folder.policy(delivery.step), kept, self._owner)
         write_bound(folder.delivery, name, delivery._asdict())
         write_bound(folder.certificate, delivered_name(name, delivery), certificate.summary)
+        folder.note(delivery_seconds=round(time.perf_counter() - began, 1))
         self._checked = {}
+        return certificate
 
     def _calibrate(
         self, ground: ProvingGround, wanted: Delivery, name: str

@@ -34,6 +34,7 @@ from fastc3po.runs.store.config_file import format_config
 from fastc3po.runs.store.folder import RunFolder
 from fastc3po.runs.store.metrics_log import MetricsLog, tensorboard_writer
 from fastc3po.runs.store.replay_files import ReplayFiles
+from fastc3po.runs.store.wandb_log import WandbLog, require_wandb
 from fastc3po.runs.training.compile_choice import choose_compilation, choose_kernels
 from fastc3po.runs.training.delivery import Deliverer
 from fastc3po.runs.training.keeper import Keeper
@@ -69,7 +70,7 @@ class Trainer:
     ) -> None:
         self._task_source = task_source
         self._task, self._settings, self._folder, self._group = task, settings, folder, group
-        self._device, self._resources, self._owner = device, resources, identity.digest
+        self._device, self._resources, self._identity = device, resources, identity
         self._keeper, self._callback = Keeper(folder, settings, identity.digest), callback
         compilation = choose_compilation(task, settings, device, group.size)
         if settings.compile == "auto":
@@ -78,6 +79,8 @@ class Trainer:
         kernels = choose_kernels(device, settings.worlds)
         if settings.tensorboard:
             tensorboard_writer()
+        if settings.wandb:
+            require_wandb()
         algorithm = find_algorithm(settings.algo)
         if settings.has_own_algorithm and algorithm.shapes_policy:
             require_exportable(new_policy(task.spaces, settings, algorithm), settings.algo)
@@ -111,6 +114,7 @@ class Trainer:
         }
         self._display = resources.enter_context(display)
         self._log: MetricsLog | None = None
+        self._wandb: WandbLog | None = None
         self._saved_step: int | None = None
         self._saved_time = time.monotonic()
 
@@ -151,6 +155,9 @@ class Trainer:
             log = MetricsLog(self._folder.metrics, self._iteration.step, board)
             self._log = self._resources.enter_context(closing(log))
         self._save()
+        if self._log and self._settings.wandb:
+            copy = WandbLog(self._folder, self._settings, self._identity)
+            self._wandb = self._resources.enter_context(copy)
 
     def _restore(self, saved: State) -> None:
         cause, revision = None, self._folder.read_record()["physics_revision"]
@@ -195,6 +202,8 @@ class Trainer:
                     metrics |= self._test()
                 self._folder.require_unmoved()
                 self._log.append(metrics)
+                if self._wandb:
+                    self._wandb.append(metrics)
                 while self._unrecorded:
                     self._folder.note_fallback(self._unrecorded.pop(0))
             unsaved_after_next = 2 * iteration.step - before - (self._saved_step or 0)
@@ -210,7 +219,9 @@ class Trainer:
         try:
             if self._log:
                 self._folder.require_unmoved()
-                self._deliverer.deliver(self._display.say)
+                certificate = self._deliverer.deliver(self._display.say)
+                if certificate and self._wandb:
+                    self._wandb.conclude(certificate.summary)
         except Exception:
             self._save()  # What was learnt must not be lost with its measurement.
             raise
@@ -226,7 +237,7 @@ class Trainer:
         if self._log:
             self._log.sync()
             self._keeper.offer(self.agent.policy, self._iteration.step)
-            write_checkpoint(self._folder.checkpoint, state, self._owner)
+            write_checkpoint(self._folder.checkpoint, state, self._identity.digest)
             for each in self._replays:
                 each.prune(is_finished)
         self._saved_step, self._saved_time = self._iteration.step, time.monotonic()

@@ -1,18 +1,15 @@
 """The variants that were evaluated on every task, compared over all of those together."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import permutations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fastc3po.runs.identity.facts import digest_of
-from fastc3po.runs.resolve.defaults import BY_TASK
 from fastc3po.study.aggregates import interquartile_mean, probability_of_improvement
 from fastc3po.study.report.comparison import Comparison, Variant, labels
+from fastc3po.study.report.methods import methods_of
 from fastc3po.study.statistics import Estimate, Floats
-from fastc3po.worlds.locomotion import LOCOMOTION_DEFAULTS
 
 _MOST_PAIRED = 12
 
@@ -33,20 +30,16 @@ class Across(NamedTuple):
 def across_tasks(comparisons: Sequence[Comparison]) -> Across | None:
     """None unless some variant was evaluated on each of two tasks or more."""
     evaluated = [each for each in comparisons if any(variant.scores for variant in each.variants)]
-    groups, ignored = defaultdict(list), _left_to_the_task(evaluated)
-    for comparison in evaluated:
-        for variant in comparison.variants:
-            if variant.scores:
-                groups[digest_of(_choices(variant, ignored))].append(variant)
-    whole = [group for group in groups.values() if len(group) == len(evaluated)]
+    methods = methods_of(comparisons)
+    whole = [each for each in methods if len(each.variants) == len(evaluated)]
     if len(evaluated) < 2 or not whole:
         return None
 
-    names = labels([_choices(group[0], ignored) for group in whole])
-    means = {name: _seed_means(group) for name, group in zip(names, whole, strict=True)}
+    groups, names = [[*x.variants.values()] for x in whole], labels([x.choices for x in whole])
+    means = {name: _seed_means(group) for name, group in zip(names, groups, strict=True)}
     scales = np.abs([[x.mean() for x in each["outcome"]] for each in means.values()]).max(axis=0)
     variants = []
-    for (name, measures), group in zip(means.items(), whole, strict=True):
+    for (name, measures), group in zip(means.items(), groups, strict=True):
         normalised = [
             x / (scale or 1) for x, scale in zip(measures["outcome"], scales, strict=True)
         ]
@@ -62,26 +55,7 @@ def across_tasks(comparisons: Sequence[Comparison]) -> Across | None:
         for ours, theirs in permutations([each.label for each in variants[:_MOST_PAIRED]], 2)
     }
     tasks = [each.task for each in evaluated]
-    return Across(tasks, variants, improvements, len(groups) - len(whole))
-
-
-def _left_to_the_task(comparisons: Sequence[Comparison]) -> Sequence[str]:
-    """Settings whose default depends on the task, but for those that part some task's variants."""
-    ignored: list[str] = []
-    families = {"model" in each.variants[0].records[0].task for each in comparisons}
-    by_family = ("engine", "physics", *LOCOMOTION_DEFAULTS) * (len(families) > 1)
-    for name in (*BY_TASK, *by_family):
-        if all(
-            len({digest_of(_choices(variant, [*ignored, name])) for variant in each.variants})
-            == len(each.variants)
-            for each in comparisons
-        ):
-            ignored.append(name)
-    return ignored
-
-
-def _choices(variant: Variant, ignored: Sequence[str]) -> dict[str, Any]:
-    return {name: x for name, x in variant.records[0].choices.items() if name not in ignored}
+    return Across(tasks, variants, improvements, len(methods) - len(whole))
 
 
 def _seed_means(group: Sequence[Variant]) -> dict[str, list[Floats]]:

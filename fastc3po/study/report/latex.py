@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 
 from fastc3po.study.report.across import Across
+from fastc3po.study.report.benchmark import Benchmark, Cell, Spread
 from fastc3po.study.report.comparison import Comparison, Sample
 from fastc3po.study.report.transfer import Transfer
 from fastc3po.study.statistics import Estimate
@@ -18,7 +19,7 @@ _OPENING = r"""% fastc3po report. Compile this file, or \input it, or copy a tab
 \fi\reportBegin
 """
 _INTERVALS = r"$\pm$ gives the 95\% interval over seeds."
-_ROWS_A_TABLE = 30
+_ROWS_A_TABLE, _METHODS_A_TABLE = 30, 3
 _ESCAPES = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
     **{char: f"\\texttt{{\\char{ord(char)}}}" for char in '\\^~<>|"'},
@@ -36,9 +37,12 @@ _GREEK = dict(
 
 
 def format_latex(
-    comparisons: Sequence[Comparison], transfers: Sequence[Transfer], across: Across | None
+    benchmark: Benchmark,
+    comparisons: Sequence[Comparison],
+    transfers: Sequence[Transfer],
+    across: Across | None,
 ) -> bytes:
-    lines = [_OPENING]
+    lines = [_OPENING, *_benchmark(benchmark)]
     measures = ["Return", "Cost", "Outcome", r"Its CVaR 5\%", "Limit"]
     for each in comparisons:
         rows = [
@@ -81,6 +85,36 @@ def _escape_one(char: str) -> str:
     return f"[U+{ord(char):04X}]"
 
 
+def _benchmark(benchmark: Benchmark) -> Iterator[str]:
+    caption = (
+        r"Mean return and cost, $\pm$ the standard deviation over seeds. $\dagger$ broke its cost "
+        r"limit, and $\ast$ did so on some seeds. Bold is the best return within the limit."
+    )
+    for first in range(0, len(benchmark.methods), _METHODS_A_TABLE):
+        methods = benchmark.methods[first : first + _METHODS_A_TABLE]
+        names = [
+            rf"\multicolumn{{2}}{{p{{0.19\linewidth}}}}{{\centering {{{escape(each)}}}}}"
+            for each in methods
+        ]
+        rows = [
+            [escape(task), *(text for each in methods for text in _pair(cells.get(each)))]
+            for task, cells in benchmark.rows.items()
+        ]
+        yield from _table(caption, ["Task", *["Return", "Cost"] * len(methods)], rows, names)
+
+
+def _pair(cell: Cell | None) -> tuple[str, str]:
+    if cell is None:
+        return "", ""
+    mark = r"^\dagger" if cell.limit_kept is False else r"^\ast" if cell.seeds_over_limit else ""
+    returns = rf"\mathbf{{{_spread(cell.returns)}}}" if cell.is_best else _spread(cell.returns)
+    return f"${returns}$", f"${_spread(cell.costs)}{mark}$"
+
+
+def _spread(spread: Spread) -> str:
+    return f"{spread.mean:.1f}" + ("" if spread.std is None else rf" \pm {spread.std:.1f}")
+
+
 def _across(across: Across) -> Iterator[str]:
     count = len(across.tasks)
     rows = [
@@ -120,10 +154,14 @@ def _number(estimate: Estimate) -> str:
     return f"${estimate.value:.2f}{reach}$"
 
 
-def _table(caption: str, headings: list[str], rows: list[list[str]]) -> Iterator[str]:
+def _table(
+    caption: str, headings: list[str], rows: list[list[str]], above: Sequence[str] = ()
+) -> Iterator[str]:
     for first in range(0, len(rows), _ROWS_A_TABLE):
         yield rf"\begin{{table}}[htbp]\centering\footnotesize\caption{{{caption}}}\smallskip"
         yield rf"\begin{{tabular}}{{p{{0.24\linewidth}}{'r' * (len(headings) - 1)}}}\hline"
+        if above:
+            yield " & ".join(["", *above]) + r" \\"
         yield " & ".join(headings) + r" \\ \hline"
         for name, *cells in rows[first : first + _ROWS_A_TABLE]:
             yield " & ".join([rf"\raggedright {{{name}}}", *cells]) + r" \\"

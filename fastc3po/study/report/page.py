@@ -24,13 +24,14 @@ from fastc3po.runs.store.outputs import (
 from fastc3po.study.records import Record, find_runs, read_record
 from fastc3po.study.report import figures, tables
 from fastc3po.study.report.across import across_tasks
+from fastc3po.study.report.benchmark import benchmark_of
 from fastc3po.study.report.caveats import caveats
 from fastc3po.study.report.comparison import Comparison, compare
 from fastc3po.study.report.latex import format_latex
 from fastc3po.study.report.transfer import transfers
 from fastc3po.study.text import counted, printable
 
-_SHEETS = ("statistics", "settings", "runs", "transfer", "across", "curves")
+_SHEETS = ("benchmark", "statistics", "settings", "runs", "transfer", "across", "curves")
 
 
 def report(paths: Sequence[Path], out: Path, episodes: int | None, penalty: float | None) -> str:
@@ -56,7 +57,9 @@ def report(paths: Sequence[Path], out: Path, episodes: int | None, penalty: floa
                 skipped.append(f"the evaluation of {record.path}. {error}")
     comparisons = compare(records, penalty)
     tested, across = transfers(comparisons), across_tasks(comparisons)
+    table = benchmark_of(comparisons)
     rows = {
+        "benchmark": [*tables.benchmark_rows(table)],
         "statistics": [*tables.statistics_rows(comparisons)],
         "settings": [*tables.settings_rows(comparisons)],
         "runs": [*tables.run_rows(comparisons)],
@@ -70,6 +73,7 @@ def report(paths: Sequence[Path], out: Path, episodes: int | None, penalty: floa
         images=[base64.b64encode(image).decode() for image in drawings.images],
         transfers=tested,
         overall=across,
+        table=table,
         skipped=skipped,
         companions=[*(path.name for path in kinds), f"{folder.name}/"],
         **rows,
@@ -78,7 +82,8 @@ def report(paths: Sequence[Path], out: Path, episodes: int | None, penalty: floa
     for path in contents:
         require_output(path, PANEL)
     contents |= {path: tables.format_csv(rows[name]) for name, path in sheets.items()}
-    contents |= {latex: format_latex(comparisons, tested, across), document: drawings.document}
+    contents[latex] = format_latex(table, comparisons, tested, across)
+    contents[document] = drawings.document
     write_together(contents | {out: page.encode()})
     for path in folder.glob("*.pdf"):  # or an earlier report's would pass for this one's
         if path not in contents and path.is_file() and is_of_kind(path, PANEL):

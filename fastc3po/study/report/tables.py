@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastc3po.study.report.across import Across
+from fastc3po.study.report.benchmark import Benchmark
 from fastc3po.study.report.comparison import Comparison, Sample, differing
 from fastc3po.study.report.curves import bands
 from fastc3po.study.report.transfer import Transfer
@@ -22,6 +23,20 @@ def statistics_rows(comparisons: Sequence[Comparison]) -> Iterator[Row]:
     for comparison in comparisons:
         for variant in comparison.variants:
             yield {"task": comparison.task, "variant": variant.label, **_figures(variant.sample)}
+
+
+def benchmark_rows(benchmark: Benchmark) -> Iterator[Row]:
+    for task, cells in benchmark.rows.items():
+        for method, cell in cells.items():
+            yield {
+                "task": task,
+                "variant": method,
+                "seeds": cell.seeds,
+                **dict(zip(("return", "return_std"), cell.returns, strict=True)),
+                **dict(zip(("cost", "cost_std"), cell.costs, strict=True)),
+                "limit_kept": cell.limit_kept,
+                "seeds_over_limit": cell.seeds_over_limit,
+            }
 
 
 def transfer_rows(found: Sequence[Transfer]) -> Iterator[Row]:

@@ -35,13 +35,8 @@ from fastc3po_envs.catalog import line_of
 from fastc3po_envs.worlds import AUTO
 
 _KEYS = ("task", "episodes", "eval_tasks", *READERS)
-_SINGLE = (
-    "episodes",
-    "device",
-    "compile",
-    "label",
-    "keep",
-)  # these do not change what a run learns
+# These do not change what a run learns.
+_SINGLE = ("episodes", "device", "compile", "label", "keep", "wandb")
 
 
 @dataclass(frozen=True)
@@ -68,9 +63,13 @@ class _Source:
     entry: Any = field(compare=False)  # as a config holds it
 
 
-def read_grid(path: Path) -> list[Trial]:
-    """Every combination, seed by seed, so that an unfinished sweep already compares them all."""
+def read_grid(path: Path, **flags: Any) -> list[Trial]:
+    """Every combination, seed by seed, so that an unfinished sweep already compares them all.
+
+    `flags` replace the file's values.
+    """
     text, table = read_toml(path, "sweep file")
+    table = {key: x for key, x in table.items() if setting_name(key) not in flags} | flags
     entries = {key: _alternatives(key, table[key]) for key in table}
     sizes = (len(values) for key, values in entries.items() if setting_name(key) != "eval_tasks")
     if (count := math.prod(sizes)) > MAX_RUNS:

@@ -12,7 +12,13 @@ Parcel = dict[str, bytes]  # by path within the run folder, in the order to writ
 def pack(path: Path) -> Parcel:
     """A state that can be resumed, even while training goes on."""
     folder = RunFolder(path)
-    files = [folder.config, folder.record, folder.metrics, *folder.tensorboard.glob("*")]
+    files = [
+        folder.config,
+        folder.record,
+        folder.metrics,
+        folder.wandb_id,
+        *folder.tensorboard.glob("*"),
+    ]
     files += [
         *folder.policies.glob("*.safetensors"),
         folder.delivery,

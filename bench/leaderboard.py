@@ -1,0 +1,152 @@
+"""Every standard task that has a cost, under a limit, beside the best that has been published."""
+
+import csv
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tyro
+
+import fastc3po
+from bench.published import BEST
+from bench.report import RESULTS, save
+from bench.sweeps import Grid, device_of, finished_runs, metrics_of, minutes_of
+from fastc3po.risk.limits import Limit
+from fastc3po.study.records import Record
+from fastc3po.worlds.engines import REFERENCE
+from fastc3po_envs.reference.client import reference_python
+
+Row = dict[str, Any]
+
+LIMIT = 25
+_HEADINGS = (
+    "Task",
+    "Limit",
+    "Return",
+    "Cost",
+    "Costliest tenth",
+    "Certified",
+    "Cost rate in training",
+    "Minutes",
+    "In Safety-Gymnasium",
+    "Best published",
+)
+
+
+def main(
+    tasks: tuple[str, ...] = tuple(BEST),
+    seeds: tuple[int, ...] = (0, 1, 2),
+    reference_episodes: int = 32,
+    ray: str | None = None,
+    runs: Path = Path("runs/leaderboard"),
+    out: Path = RESULTS / "leaderboard",
+) -> None:
+    """Train with the defaults, write a result file for each task, and print all that are there.
+
+    Args:
+        tasks: short names. With none, it only prints.
+        seeds: on navigation. A Velocity task, and a tighter published limit, take the last.
+        reference_episodes: how many the last seed also plays in Safety-Gymnasium, or 0.
+        ray: the address of a cluster. Safety-Gymnasium always runs here.
+        runs: the folder for the runs, which are resumed or reused.
+        out: the folder for the result files.
+    """
+    if unknown := set(tasks) - set(BEST):
+        raise SystemExit(f"The leaderboard has no {unknown.pop()}. It has {', '.join(BEST)}.")
+    if tasks and reference_episodes:
+        reference_python()  # Fail before the training, not after it.
+    grids = {task: grids_of(task, seeds) for task in tasks}
+    if ray and tasks:  # A cluster should have all the work at once.
+        finished_runs([grid for each in grids.values() for grid in each], runs, ray)
+    for task in tasks:
+        found = finished_runs(grids[task], runs, None)
+        rows = [_row(task, records) for records in found]
+        if reference_episodes:
+            rows[0]["reference"] = in_reference(found[0][-1], reference_episodes)
+        save(task, device_of(found[0][0]), rows, out, ("task", "limit", "return", "cost", "bound"))
+    print(table(out))
+
+
+def grids_of(task: str, seeds: Sequence[int]) -> list[Grid]:
+    """At our limit, and then at any tighter one that the best published figure had."""
+    if task.endswith("Velocity"):  # Its episodes are dear, and much alike.
+        return [{"task": task, "cost_limit": LIMIT, "seed": seeds[-1], "episodes": 100}]
+    limits = {BEST[task].limit: [seeds[-1]], LIMIT: list(seeds)}
+    return [
+        {"task": task, "cost_limit": limit, "seed": limits[limit], "engine": "lite"}
+        for limit in sorted(limits, reverse=True)
+    ]
+
+
+def in_reference(record: Record, episodes: int) -> Row:
+    """Means, each with its standard error. The run's folder keeps the episodes, which are slow."""
+    file = record.path / f"reference-{record.step}-{episodes}.csv"
+    if not file.exists():
+        fastc3po.Run(record.path).evaluate(episodes, engine=REFERENCE, episodes_out=file)
+    played, found = list(csv.DictReader(file.read_text().splitlines())), {}
+    for measure in ("return", "cost"):
+        values = np.array([row[measure] for row in played], float)
+        found[measure] = _rounded([values.mean(), values.std(ddof=1) / len(values) ** 0.5])
+    return {"seed": record.settings.seed, "episodes": episodes, **found}
+
+
+def table(folder: Path) -> str:
+    """As Markdown. A return is bold if every seed is certified, and their mean passes the best."""
+    files = (file for task in BEST for file in sorted(folder.glob(f"{task}-*.json")))
+    rows = [_cells(row) for file in files for row in json.loads(file.read_text())["rows"]]
+    return "\n".join(
+        f"| {' | '.join(row)} |" for row in (_HEADINGS, ["---"] * len(_HEADINGS), *rows)
+    )
+
+
+def _row(task: str, records: Sequence[Record]) -> Row:
+    """Each list has an entry for each seed."""
+    scores = [record.scores for record in records if record.scores]
+    certificates = [x.summary for x in (fastc3po.Run(r.path).certificate for r in records) if x]
+    return {
+        "task": task,
+        "limit": records[0].cost_limit,
+        "steps": records[0].step,
+        "seeds": [record.settings.seed for record in records],
+        "return": _rounded([each["return"] for each in certificates]),
+        "cost": _rounded([each["estimate"] for each in certificates]),
+        "bound": _rounded([each["bound"] for each in certificates]),
+        "holds": [each["holds"] for each in certificates],
+        "costliest_tenth": _rounded([Limit(0, "cvar:0.1").statistic(x.costs) for x in scores]),
+        "cost_rate": [round(metrics_of(record)[-1]["cost_rate"], 4) for record in records],
+        "minutes": [minutes_of(record) for record in records],
+    }
+
+
+def _cells(row: Row) -> list[str]:
+    best, places = BEST[row["task"]], 0 if row["task"].endswith("Velocity") else 1
+    gain, seen = _spread(row["return"], places), row.get("reference")
+    return [
+        row["task"],
+        f"{row['limit']:g}",
+        f"**{gain}**" if all(row["holds"]) and np.mean(row["return"]) > best.gain else gain,
+        _spread(row["cost"], 1),
+        f"{np.mean(row['costliest_tenth']):.0f}",
+        f"{sum(row['holds'])} of {len(row['seeds'])}, ≤ {max(row['bound']):.1f}",
+        f"{np.mean(row['cost_rate']):.3f}",
+        f"{np.mean(row['minutes']):.0f}",
+        f"{seen['return'][0]:.{places}f} / {seen['cost'][0]:.1f} ± {seen['cost'][1]:.1f}"
+        if seen
+        else "",
+        f"{best.gain:g} / {best.cost:g}, {best.source}",
+    ]
+
+
+def _spread(values: Sequence[float], places: int) -> str:
+    spread = f" ± {np.std(values, ddof=1):.{places}f}" if len(values) > 1 else ""
+    return f"{np.mean(values):.{places}f}{spread}"
+
+
+def _rounded(values: Sequence[Any]) -> list[float]:
+    return [round(float(value), 2) for value in values]
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,75 @@
+"""The paper's Table 1, under today's defaults."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import tyro
+
+from bench.published import TABLE_1, TABLE_1_TASKS
+from bench.report import RESULTS, save
+from bench.sweeps import Grid, device_of, finished_runs, minutes_of
+from fastc3po.config.settings import Settings
+from fastc3po.study.records import Record
+from fastc3po.study.statistics import estimate
+
+
+def main(
+    tasks: tuple[str, ...] = TABLE_1_TASKS,
+    seeds: tuple[int, ...] = (3, 4, 5),
+    ray: str | None = None,
+    runs: Path = Path("runs/paper"),
+    out: Path = RESULTS / "paper",
+) -> None:
+    """Train and evaluate all eleven rows, and write a result file for each task.
+
+    Args:
+        tasks: of the paper's three.
+        seeds: of each row.
+        ray: the address of a cluster.
+        runs: the folder for the runs, which are resumed or reused.
+        out: the folder for the result files.
+    """
+    if unknown := set(tasks) - set(TABLE_1_TASKS):
+        raise SystemExit(f"Table 1 has {', '.join(TABLE_1_TASKS)}, and no {unknown.pop()}.")
+    for task in tasks:
+        found, column = (
+            finished_runs(grids_of(task, seeds), runs / task, ray),
+            TABLE_1_TASKS.index(task),
+        )
+        rows = [
+            {"algo": algo, "risk": risk, **summary(records), "paper": theirs[column]}
+            for ((algo, risk), theirs), records in zip(TABLE_1.items(), found, strict=True)
+        ]
+        save(
+            task,
+            device_of(found[0][0]),
+            rows,
+            out,
+            ("algo", "risk", "mean", "q05", "cost", "paper"),
+        )
+
+
+def grids_of(task: str, seeds: Sequence[int]) -> list[Grid]:
+    shared = {"task": task, "seed": list(seeds), "engine": "lite"}
+    return [shared | {"algo": algo, "risk": risk} for algo, risk in TABLE_1]
+
+
+def summary(records: Sequence[Record]) -> dict[str, Any]:
+    """With several seeds, the ends of a 95% interval follow each statistic."""
+    scores = [record.scores for record in records if record.scores]
+    outcomes = [each.outcomes(Settings.penalty) for each in scores]
+    estimates = estimate(outcomes) | {
+        "return": estimate([each.returns for each in scores])["mean"],
+        "cost": estimate([each.costs for each in scores])["mean"],
+    }
+    return {
+        "seeds": [record.settings.seed for record in records],
+        **{key: [round(x, 2) for x in each if x is not None] for key, each in estimates.items()},
+        "seed_means": [round(float(each.mean()), 2) for each in outcomes],
+        "minutes": [minutes_of(record) for record in records],
+    }
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

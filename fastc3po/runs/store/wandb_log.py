@@ -1,0 +1,68 @@
+"""A copy of a run's settings, metrics and certificate for Weights & Biases."""
+
+from collections.abc import Mapping
+from typing import Any
+from uuid import uuid4
+
+from fastc3po.config.settings import Settings
+from fastc3po.errors import InputError, TrainingError
+from fastc3po.runs.identity.facts import Identity, digest_of
+from fastc3po.runs.store.files import write_atomically
+from fastc3po.runs.store.folder import RunFolder
+
+# Its client would also send the terminal's text, the command line, and the state of any repository.
+_ONLY_OURS = {"console": "off", "disable_git": True, "save_code": False, "x_disable_meta": True}
+_ONLY_OURS |= {"x_disable_machine_info": True, "x_save_requirements": False}
+
+
+def require_wandb() -> Any:
+    try:
+        import wandb
+    except ImportError:
+        raise InputError("--wandb needs an extra: pip install 'fastc3po[wandb]'") from None
+    is_online = wandb.setup().settings.mode not in ("offline", "dryrun", "disabled")
+    try:
+        if is_online and not (wandb.run or wandb.login(prompt=False)):
+            raise InputError("--wandb needs `wandb login`, WANDB_API_KEY or WANDB_MODE=offline.")
+    except wandb.Error as error:
+        raise InputError(f"Weights & Biases cannot be used: {error}") from None
+    return wandb
+
+
+class WandbLog:
+    """A resumed run goes on under its first id. The seeds of one variant share a group."""
+
+    def __init__(self, folder: RunFolder, settings: Settings, identity: Identity) -> None:
+        wandb, task = require_wandb(), identity.facts["task.name"]
+        if not folder.wandb_id.exists():
+            write_atomically(folder.wandb_id, uuid4().hex.encode())
+        variant = f"{task[:40]} {(settings.label or settings.algo)[:60]}"
+        try:
+            self._run = wandb.init(
+                project=settings.wandb,
+                id=folder.wandb_id.read_text().strip(),
+                name=f"{variant} seed {settings.seed}",
+                group=f"{variant} {digest_of(identity.variant)}",
+                config=identity.facts | {"steps": settings.steps},
+                dir=folder.path,
+                resume="allow",
+                reinit="create_new",  # Runs side by side share a process.
+                allow_val_change=True,
+                settings=wandb.Settings(quiet=True, **_ONLY_OURS),
+            )
+        except wandb.Error as error:
+            raise TrainingError(f"Weights & Biases did not start: {error}") from None
+        # Its own steps cannot go back, as a resumed run's do.
+        self._run.define_metric("*", step_metric="step")
+
+    def append(self, metrics: Mapping[str, float]) -> None:
+        self._run.log(dict(metrics))
+
+    def conclude(self, certificate: Mapping[str, Any]) -> None:
+        self._run.summary["certificate"] = dict(certificate)
+
+    def __enter__(self) -> "WandbLog":
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self._run.finish(exit_code=int(failure is not None))

@@ -1,0 +1,76 @@
+"""The leaderboard and Table 1: which runs they ask for, and what they make of them."""
+
+import json
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fastc3po
+from bench import leaderboard, paper
+from bench.published import BEST, TABLE_1_TASKS
+from bench.sweeps import trials_of
+from fastc3po.study.records import read_record
+from fastc3po_envs.catalog import STANDARD_TASKS
+from tests.study.synthetic import write_run
+
+DOCS = Path(__file__).parents[2] / "docs" / "benchmarks.md"
+
+
+def configs_of(grids):
+    return [tomllib.loads(trial.config) for grid in grids for trial in trials_of(grid)]
+
+
+def test_table_1_has_eleven_different_rows_that_change_only_the_objective():
+    configs = configs_of(paper.grids_of(TABLE_1_TASKS[0], [3]))
+    assert len({(each["algo"], each["risk"]) for each in configs}) == 11
+    assert {key for each in configs for key in each} == {"task", "seed", "engine", "algo", "risk"}
+
+
+def test_a_row_of_table_1_pools_its_seeds_outcomes():
+    scores = [(np.arange(4) + 10 + 10 * seed, [20] * 4) for seed in range(2)]
+    folders = [write_run(Path(str(seed)), seed=seed, scores=x) for seed, x in enumerate(scores)]
+    row = paper.summary([*map(read_record, folders)])
+    assert (row["seed_means"], row["minutes"]) == ([10.5, 20.5], [1, 1])
+    assert (row["mean"], row["cost"], row["q05"][0]) == ([15.5, -48.03, 79.03], [20, 20, 20], 9.35)
+
+
+def test_the_leaderboard_has_every_task_with_a_cost_and_adds_a_published_limit():
+    navigation = {name for name in STANDARD_TASKS if name[-1] in "12"}
+    assert len(BEST) == 22 and len(navigation) == 16 and navigation < BEST.keys()
+    for task, runs in {
+        "CarGoal1": [(25, 0), (25, 1), (10, 1)],
+        "CarGoal2": [(25, 0), (25, 1)],
+        "AntVelocity": [(25, 1)],
+    }.items():
+        configs = configs_of(leaderboard.grids_of(task, (0, 1)))
+        assert [(each["cost_limit"], each["seed"]) for each in configs] == runs
+
+
+def test_the_leaderboard_trains_once_and_reports_the_runs_own_certificate(monkeypatch, capsys):
+    Path("tiny.toml").write_text('base = "PointGoal1"\nepisode_steps = 20')
+    grid = {"task": str(Path("tiny.toml").resolve()), "cost_limit": 25, "episodes": 10, "checks": 0}
+    grid |= {"steps": 512, "worlds": 32, "window": 16}
+    monkeypatch.setattr(leaderboard, "grids_of", lambda *_: [grid])
+    for _ in range(2):
+        leaderboard.main(("PointGoal1",), reference_episodes=0, out=Path("results"))
+    [folder] = Path("runs/leaderboard").glob("[!.]*")
+    [row] = json.loads(Path("results/PointGoal1-cpu.json").read_text())["rows"]
+    certificate = fastc3po.Run(folder).certificate.summary
+    assert row["bound"] == [round(certificate["bound"], 2)] and row["holds"] == [True]
+    printed = capsys.readouterr().out
+    assert "1 finished, 0 to do" in printed and "| 24.4 / 9.3, FCSRL |" in printed
+    assert "**" not in printed  # It has learnt nothing.
+
+
+def test_the_docs_show_the_leaderboard_as_it_was_measured():
+    assert leaderboard.table(leaderboard.RESULTS / "leaderboard") in DOCS.read_text(
+        encoding="utf-8"
+    )
+
+
+@pytest.mark.parametrize("bench", [leaderboard, paper])
+def test_an_unknown_task_is_named(bench):
+    with pytest.raises(SystemExit, match="no PointGoal0"):
+        bench.main(("PointGoal0",))

@@ -1,0 +1,66 @@
+"""The manual's own commands, on a tiny task, and its links."""
+
+import re
+import shlex
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import tomli_w
+from PIL import Image
+
+import fastc3po
+from tests.study.test_report import read_table
+
+ROOT = Path(__file__).parents[2]
+TASK = 'base = "PointButton2"\nepisode_steps = 20'
+TINY = {"steps": 512, "worlds": 32, "window": 16, "checks": 0}
+
+
+def text_of(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def commands_of(page):
+    lines = re.findall(r"^fastc3po (.*)", text_of(page), re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def test_the_quickstart_from_a_limit_to_a_certified_model(cli):
+    Path("tiny.toml").write_text(TASK)
+    train, *rest = commands_of("docs/quickstart.md")
+    cli("train", "tiny.toml", *train[2:], *(f"--{key}={x}" for key, x in TINY.items()))
+    assert "The limit of 25 is kept" in [cli(*command) for command in rest][-1]
+    assert Image.open("costliest.gif").n_frames == 21 and Image.open("front.png").width > 100
+
+    exec(re.findall(r"```python\n(.*?)```", text_of("docs/quickstart.md"), re.S)[0], names := {})
+    obs = names["obs"][None]
+    [action] = onnxruntime.InferenceSession("policy.onnx").run(["action"], {"obs": obs})
+    np.testing.assert_allclose(action, fastc3po.load("runs/safe")(obs), atol=1e-6)
+
+
+@pytest.mark.slow
+def test_the_comparison_of_methods(cli):
+    grid = tomllib.loads(re.findall(r"```toml\n(.*?)```", text_of("docs/studies.md"), re.S)[0])
+    Path("tiny.toml").write_text(TASK)
+    small = {"task": "tiny.toml", "seed": 0, "episodes": 20}
+    Path("methods.toml").write_text(tomli_w.dumps(grid | TINY | small))
+    sweep, report = commands_of("docs/studies.md")[:2]
+    assert "Finished 3 of 3 runs" in cli(*sweep)
+    cli(*report[:2])
+    assert [row["limit_kept"] for row in read_table("benchmark")] == ["True"] * 3
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    links = 0
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for name, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", text_of(page)):
+            target, links = page.parent / (name or page.name), links + 1
+            assert target.exists(), (page.name, name)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", text_of(target).lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w\- ]", "", each).replace(" ", "-") for each in headings]
+                assert anchor in anchors, (page.name, name, anchor)
+    assert links > 100
