@@ -135,10 +135,10 @@ def test_the_benchmark_table_has_the_spread_over_seeds_and_marks_who_broke_a_lim
     cli("report", ".")
     rows = [[*row.values()][1:] for row in read_table("benchmark")]
     assert rows == [
-        ["algo=cpo", "1", "7.0", "", "3.0", "", "True", "0"],
-        ["algo=cpo", "2", "31.0", str(2**0.5), "26.0", str(8**0.5), "False", "1"],
-        ["algo=cup", "1", "5.0", "", "1.0", "", "True", "0"],
-        ["algo=ppo-lag", "3", "12.0", "2.0", "23.0", str(13**0.5), "True", "1"],
+        ["cpo", "1", "7.0", "", "3.0", "", "True", "0"],
+        ["cpo", "2", "31.0", str(2**0.5), "26.0", str(8**0.5), "False", "1"],
+        ["cup", "1", "5.0", "", "1.0", "", "True", "0"],
+        ["ppo-lag", "3", "12.0", "2.0", "23.0", str(13**0.5), "True", "1"],
     ]
     page, latex = Path("report.html").read_text(), Path("report-tables.tex").read_text()
     for cell in ('broken">26.0 ± 2.8 †<', ">23.0 ± 3.6 *<", 'best">12.0 ± 2.0<'):

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastc3po.study.report.comparison import Comparison, Sample, labels
 from fastc3po.study.report.methods import methods_of
+from fastc3po.study.text import printable
 
 
 class Spread(NamedTuple):
@@ -33,7 +34,11 @@ class Benchmark(NamedTuple):
 
 def benchmark_of(comparisons: Sequence[Comparison]) -> Benchmark:
     methods = methods_of(comparisons)
-    named = dict(zip(labels([each.choices for each in methods]), methods, strict=True))
+    # Algorithms differ in their defaults too, which would crowd the headings.
+    names = [printable(each.choices.get("label") or each.choices["algo"]) for each in methods]
+    if len(set(names)) < len(names):
+        names = labels([each.choices for each in methods])
+    named = dict(zip(names, methods, strict=True))
     rows: dict[str, dict[str, Cell]] = {}
     for task in (each.task for each in comparisons):
         cells = {
