@@ -183,6 +183,22 @@ def test_a_car_that_follows_the_forecast_steps_as_one_that_is_solved_alone(name)
     assert 0 < np.median(errors) < 1e-4 and np.quantile(errors, 0.99) < 1e-2
 
 
+@pytest.mark.parametrize("name", ["PointButton2", "PointPush2", "CarButton2", "CarPush2"])
+def test_results_do_not_depend_on_what_the_scratch_space_held(name):
+    """A GPU's is not cleared."""
+    paths = []
+    for byte in (0, 255):
+        worlds, moves = LiteWorlds(load_task(name), 60), []
+        worlds.reset(0)
+        for _ in range(150):
+            for array in worlds.runner._scratch:
+                array.view(np.uint8)[:] = byte
+            moves.append(run(worlds, [1, 0.6 * name.startswith("Car")], 1))
+        paths.append(moves)
+    assert sum(each.cost.sum() for each in moves) > 100
+    jax.tree.map(np.testing.assert_array_equal, *paths)
+
+
 def solve_in_tiles(tiles, cells):
     solve_tiles(tiles, cells, len(tiles))
 

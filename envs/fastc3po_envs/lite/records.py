@@ -264,7 +264,7 @@ CONTACT = _with_lanes(
 _MOST_COST_SOURCES = len(OBJECT_KINDS) + 2  # Vases have two, and walls one.
 
 TALLY = _with_lanes(  # The part of a thread's scratch whose size is the same for all tasks.
-    rates=_lanes(),  # The robot's acceleration.
+    rates=_lanes(),  # The robot's acceleration. The lanes past its rates mean nothing.
     weights=_lanes(),
     jacobians=_lanes(KEPT_JACOBIANS, 2, 6),  # Of the first contacts, on each of their two tiles.
     # By thing: x, y and a radius, or a lidar's readings.

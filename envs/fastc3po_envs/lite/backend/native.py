@@ -115,17 +115,11 @@ def pick(symbol: str) -> Any:
 
 def _register_operators() -> None:
     pairs = ((VectorType, VectorType), (VectorType, types.Float), (types.Float, VectorType))
-    for name, symbol in {
-        "lt": "<",
-        "le": "<=",
-        "gt": ">",
-        "ge": ">=",
-        "eq": "==",
-        "ne": "!=",
-    }.items():
+    symbols = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}
+    for name, symbol in symbols.items():
         native(*by_lane(_compare(symbol), types.boolean), *pairs)(getattr(operator, name))
-    instructions = {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}
-    for name, instruction in (instructions | {"and_": "and_", "or_": "or_"}).items():
+    instructions = {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv", "and_": "and_"}
+    for name, instruction in instructions.items():
         native(*by_lane(getattr(ir.IRBuilder, instruction)), *pairs)(getattr(operator, name))
     for function, emit in (
         (operator.neg, lambda builder, a: builder.fsub(a.type(None), a)),

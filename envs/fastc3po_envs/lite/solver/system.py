@@ -69,8 +69,7 @@ def close_tiles(scene: Scene) -> None:
     """Add the values to the accelerations."""
     tally = scene.tally
     if tally.movers[0].touches:
-        own = mask_of((1 << scene.model.robot.rate_count) - 1)
-        put(tally.rates, select(own, load(tally.rates) + load(scene.tiles[0].values), 0.0))
+        put(tally.rates, load(tally.rates) + load(scene.tiles[0].values))
     tally.movers[0].touches = False
     for member in range(1, tally.member_count):
         mover = tally.movers[tally.members[member]]
@@ -159,7 +158,8 @@ def _add_robot(scene: Scene) -> None:
     of_chassis = dot(slides, vector(thing.velocity)) + dot(turns, vector(thing.spin))
     of_joints = lanes_of(ZERO + ZERO + (speeds[0], speeds[1], speeds[2], speeds[3], speeds[4]))
     velocity = select(mask_of(_FREE_BODY), of_chassis, of_joints)
-    put(tile.values, load(scene.tally.rates) + _DAMPING * velocity)
+    own = mask_of((1 << robot.rate_count) - 1)  # Point sets only three of the tally's rates.
+    put(tile.values, select(own, load(scene.tally.rates) + _DAMPING * velocity, 0.0))
 
 
 @inlined
