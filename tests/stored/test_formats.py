@@ -21,6 +21,9 @@ from fastc3po.runs.identity.fingerprints import method_code, task_code
 from fastc3po.runs.named import read_named
 from fastc3po.state import section
 from fastc3po.worlds.tasks import import_task
+from fastc3po_envs import PHYSICS_REVISIONS
+from fastc3po_envs.lite.backend.cpu import Cpu
+from fastc3po_envs.lite.backend.launch import FINISH
 from tests.envs.worlds import worlds_of
 from tests.learner.runs import forget, read_metrics, read_state
 
@@ -35,6 +38,31 @@ def _in_a_copy(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "stored"))
     for name in ("format-2", "format-3"):
         shutil.copytree(Path(__file__).with_name(name), tmp_path / name)
+
+
+@pytest.fixture
+def as_it_was(monkeypatch):
+    """Call it with a name in `steps/`, which holds what lite's revision 4 gave to that run next.
+
+    Today's worlds start from the stored ones, and must agree at first. Rounding soon parts them.
+    """
+
+    def replay(name):
+        recording = np.load(Path(__file__).with_name("steps") / f"{name}.npz")
+        launches, launch = enumerate(zip(*recording.values(), strict=True)), Cpu.launch
+
+        def overwritten(runner, command, worlds, things, actions, paused, out, *taken):
+            launch(runner, command, worlds, things, actions, paused, out, *taken)
+            if command & FINISH and (step := next(launches, None)):
+                index, columns = step
+                assert index or np.median(np.abs(out.obs - columns[0]).max(axis=1)) < 0.01
+                for target, values in zip((*out, *taken), columns, strict=True):
+                    target[:] = values
+
+        monkeypatch.setitem(PHYSICS_REVISIONS, "lite", 4)
+        monkeypatch.setattr(Cpu, "launch", overwritten)
+
+    return replay
 
 
 @pytest.fixture
@@ -97,19 +125,22 @@ def test_a_run_on_lite_keeps_its_learner_under_new_physics():
     assert run.evaluate(8, progress=False).summary["step"] == 384
 
 
-def test_a_run_of_format_2_goes_on_with_its_own_settings_and_kept_policy():
+def test_a_run_of_format_2_goes_on_with_its_own_settings_and_kept_policy(as_it_was):
+    as_it_was("2-lite")
     run = fastc3po.resume("../format-2/lite", steps=384, progress=False)
     assert read_metrics(run)[2]["return_estimate"] == pytest.approx(-0.150382, abs=1e-3)
     assert (run.stored.settings.own["pid_p"], run.stored.settings.label) == (3, "stored")
     assert run.evaluate(1, checkpoint="best", progress=False).summary["cost"]["risk"] == "cvar:0.5"
 
 
-def test_a_mirrored_shaped_and_eased_run_of_format_2_goes_on_as_it_did():
+def test_a_mirrored_shaped_and_eased_run_of_format_2_goes_on_as_it_did(as_it_was):
+    as_it_was("2-defaults")
     last = read_metrics(fastc3po.resume("../format-2/defaults", steps=384, progress=False))[2]
     assert (last["value_loss"], last["kl"]) == pytest.approx((1.0114e-4, 8.133e-3), rel=0.01)
 
 
-def test_a_stopped_run_of_format_2_ends_as_the_release_ended_it():
+def test_a_stopped_run_of_format_2_ends_as_the_release_ended_it(as_it_was):
+    as_it_was("2-stopped")
     ours = read_metrics(fastc3po.resume("../format-2/stopped", progress=False))
     theirs = json.loads(Path("../format-2/stopped-metrics.json").read_text())
     for row, expected in zip(ours, theirs, strict=True):
@@ -126,8 +157,9 @@ def test_a_sweep_of_format_2_is_not_trained_again(capsys):
     assert "2 finished, 0 to do" in capsys.readouterr().out
 
 
-def test_a_run_of_format_3_goes_on_as_it_did(monkeypatch):
+def test_a_run_of_format_3_goes_on_as_it_did(as_it_was, monkeypatch):
     """Muon's steps enlarge a CPU's rounding, so the state is compared before the first of them."""
+    as_it_was("3-defaults")
     stored, launch, held = read_state(fastc3po.Run("../format-3/defaults")), Iteration.launch, []
 
     def compare(iteration):
@@ -177,7 +209,8 @@ def test_a_sweep_is_not_trained_again_and_is_reported(capsys):
 
 
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="Its fingerprints are of bytecode.")
-def test_a_run_of_format_2_goes_on_with_the_users_own_code(theirs):
+def test_a_run_of_format_2_goes_on_with_the_users_own_code(as_it_was, theirs):
+    as_it_was("2-own")
     given = {"task": "theirs:BRIEF", "algo": "theirs:SWITCH", "risk": "theirs:CAREFUL"}
     for old, new in [("cost > self", "cost >= self"), ("np.sqrt", "np.cbrt"), ("2 * ev", "3 * ev")]:
         theirs(old, new)

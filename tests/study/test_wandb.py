@@ -16,7 +16,7 @@ _FILE_HEADER, _CHUNK_HEADER, _BLOCK = 7, 7, 32768
 
 
 @pytest.fixture(autouse=True)
-def offline(monkeypatch, tmp_path):
+def offline(_never_online, monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith("WANDB_")]:
         monkeypatch.delenv(name)
     for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR", "NETRC"):
@@ -24,6 +24,7 @@ def offline(monkeypatch, tmp_path):
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     Path("tiny.toml").write_text(TASK)
+    wandb.teardown()  # It reads those variables once.
     yield
     wandb.teardown()
 
