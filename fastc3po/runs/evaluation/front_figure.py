@@ -31,7 +31,7 @@ def _draw(front: Front, kind: str) -> bytes:
         place = each["cost"], each["return"]
         axes.annotate(f"penalty {each['penalty']:.2g}", place, (6, -10), textcoords="offset points")
     axes.axvline(limit := front.summary["limit"], color="grey", lw=0.8, label=f"limit {limit:g}")
-    axes.set(xlabel="cost of an episode", ylabel="mean return")
+    axes.set(xlabel="cost of an episode", ylabel="mean return", ymargin=0.1)
     axes.set_title(front.summary["task"], parse_math=False)
     axes.legend(loc="lower right")
     content = io.BytesIO()
