@@ -60,6 +60,8 @@ class LocomotionTask(NativeTask):
         # A step of Muon's moves the policy by the length of the normalised observation.
         rate = round(0.01 / task.observation_size**0.5, 5)
         defaults["policy_lr"] = min(rate, defaults["policy_lr"])
+        if task.files:  # A user's robot. With what follows, the example's finds only a slow gait.
+            return defaults
         # The noise of many motors adds up, and throws a robot about.
         share = min(max(math.sqrt(_FEW_MOTORS / task.action_size), _LEAST_NOISE_SHARE), 1)
         defaults["initial_log_std"] = round(defaults["initial_log_std"] + math.log(share), 2)

@@ -9,9 +9,10 @@ import pytest
 from PIL import Image
 
 import fastc3po
+from fastc3po.worlds.tasks import find_task
 from fastc3po_envs import load_task
 from fastc3po_envs.locomotion import model
-from tests.envs.robots import PUCK, puck
+from tests.envs.robots import PUCK, SCAMPER, puck
 from tests.learner.runs import read_metrics, same_state, stop_at
 
 QUICK = {"worlds": 32, "window": 16, "hidden": (16,), "device": "cpu", "progress": False}
@@ -81,3 +82,17 @@ def test_what_cannot_work_is_refused_before_anything_is_written(cli, line, cause
     Path("free.toml").write_text('model = "puck.xml"')
     status, _, message = cli(f"train {line} --out run")
     assert status == 2 and cause in message and not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("task", "gamma", "noise"),
+    [
+        ("SwimmerVelocity", 0.998, 0.35),
+        ("HopperVelocity", 0.99, 0.35),
+        ("HumanoidVelocity", 0.99, 0.21),
+        (SCAMPER, 0.998, 0.35),
+    ],
+)
+def test_what_was_tuned_on_the_standard_models_leaves_a_users_robot_alone(task, gamma, noise):
+    defaults = find_task(task).defaults()
+    assert (defaults["gamma"], defaults["peak_noise"]) == (gamma, noise)
