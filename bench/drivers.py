@@ -1,8 +1,7 @@
 """Policies that drive the simulator's benchmarks. Speed depends on what a robot runs into."""
 
 from pathlib import Path
-
-import onnxruntime
+from typing import Any
 
 FOLDER = Path("runs/drivers")
 _STEPS, _PUSH_STEPS = 3_000_000, 6_000_000
@@ -20,8 +19,10 @@ def trained_driver(task: str, folder: Path = FOLDER) -> Path:
     return model
 
 
-def open_driver(model: str) -> onnxruntime.InferenceSession:
+def open_driver(model: str) -> Any:
     """On one thread, since others would go on spinning through the step."""
+    import onnxruntime  # Only here: `make gpu-check` imports this module, and has no such wheel.
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(model, options)

@@ -10,6 +10,7 @@ import numpy as np
 import tyro
 
 import fastc3po
+from bench.parity.checks import standard_error
 from bench.published import BEST
 from bench.report import RESULTS, save
 from bench.sweeps import Grid, device_of, finished_runs, metrics_of, minutes_of
@@ -88,7 +89,7 @@ def in_reference(record: Record, episodes: int) -> Row:
     played, found = list(csv.DictReader(file.read_text().splitlines())), {}
     for measure in ("return", "cost"):
         values = np.array([row[measure] for row in played], float)
-        found[measure] = _rounded([values.mean(), values.std(ddof=1) / len(values) ** 0.5])
+        found[measure] = _rounded([values.mean(), standard_error(values)])
     return {"seed": record.settings.seed, "episodes": episodes, **found}
 
 
