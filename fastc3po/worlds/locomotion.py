@@ -13,19 +13,20 @@ _PHYSICS_REVISION = 1
 LOCOMOTION_DEFAULTS = {
     # Past its limit a robot pays no more for speed, and so finds no way back. Cost starts dear.
     "initial_multiplier": 2.0,
-    "multiplier_lr": 0.05,
-    "policy_lr": 0.003,  # at most
-    "worlds": 64,
+    "multiplier_lr": 0.05,  # Its price must fall in time, or the robot stays far below its limit.
+    "policy_lr": 0.003,  # At most. At this rate, Humanoid hardly learns.
+    "worlds": 64,  # A step is dear, so more is learnt from each.
     "window": 128,
-    "action_repeat": 1,
+    "action_repeat": 1,  # A robot must keep its balance.
     "epochs": 4,
     "lidar_power": 1,
     "initial_drive": 0.0,
-    "scale_values": True,
-    "initial_log_std": -1.0,  # These three are for a robot with few motors.
+    "scale_values": True,  # Returns reach thousands.
+    # Noise topples a robot, and takes it over its limit. These three are for one with few motors.
+    "initial_log_std": -1.0,
     "peak_noise": 0.35,
     "final_noise": 0.1,
-    "gamma": 0.998,
+    "gamma": 0.998,  # Swimmer's stroke pays only after a second or more.
     "lam": 0.97,
 }
 # Over a longer horizon, standing still pays too well beside a first step that may end in a fall.

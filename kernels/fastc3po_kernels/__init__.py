@@ -1,4 +1,8 @@
-"""Fused Triton kernels for C3PO, each with a Torch twin that runs on any device."""
+"""Fused Triton kernels for C3PO, each with a Torch twin that runs on any device.
+
+Inputs are non-empty tensors on one device, with any strides, and are left unchanged. A wrong dtype
+raises TypeError, and a wrong shape, device or setting ValueError.
+"""
 
 from fastc3po_kernels._backend import Backend, resolve_backend
 from fastc3po_kernels._gae import gae

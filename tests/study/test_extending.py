@@ -1,4 +1,4 @@
-"""The safety critic and the shield of `docs/extending.md`, from a sweep to an exported policy."""
+"""The safety critic and the shield of `examples/`, from a sweep to an exported policy."""
 
 import re
 import sys
@@ -13,8 +13,10 @@ from fastc3po import methods
 from tests.learner.runs import ROOT, forget, read_metrics
 from tests.study.test_report import read_table
 
-PAGE = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
-_, CRITIC, SHIELD, *_ = re.findall(r"```python\n(.*?)```", PAGE, re.S)
+CRITIC, SHIELD = (
+    (ROOT / "examples" / name).read_text(encoding="utf-8")
+    for name in ("safety_critic.py", "shield.py")
+)
 SWEEP = """
 task = "brief.toml"
 algo = ["critic:CRITIC", "shield:SHIELDED", "saute", "ppo"]
@@ -36,7 +38,6 @@ def modules(monkeypatch):
 
 def test_they_are_short_and_use_public_names_only():
     assert len(CRITIC.splitlines()) <= 60 and len(SHIELD.splitlines()) <= 25
-    assert (ROOT / "examples" / "shield.py").read_text() == SHIELD
     for text in (CRITIC, SHIELD):
         [(module, names)] = re.findall(r"from (fastc3po\S*) import (.*)", text)
         assert module == "fastc3po.methods" and {*names.split(", ")} <= {*methods.__all__}

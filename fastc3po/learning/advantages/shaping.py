@@ -2,7 +2,8 @@
 
 It is the gradient of E[ψ(R)], so each step is paid the change that it makes in the expected ψ of
 its episode. Those payments sum to ψ(R) less a constant, and a critic carries them back to the
-choices that took the risk.
+choices that took the risk. A cautious learner pays more for the same step in an episode that is
+going badly, which no observation shows, so the value is multiplied by that slope of ψ: its stake.
 
 The outcome is forecast only as far as every recent episode has lasted. An episode that ended within
 its forecast would be paid the rest at once, by a clock that no network sees.

@@ -13,6 +13,7 @@ from fastc3po.models.distributions import Distribution
 class TowardsTheBestPolicy(GradientStep):
     """Lowers the KL to π_old exp(A / temperature), in the states that are still near π_old."""
 
+    # Under its paper's 1.5, its steps are half of PPO's.
     focops_temperature = Setting(0.7, 1e-3, 1e3, help="A lower one takes longer steps.")
 
     def objective(self, policy: Distribution, samples: Samples) -> Tensor:

@@ -17,7 +17,10 @@ from fastc3po.worlds.training_task import TrainingTask
 
 
 class FollowingRange(PenaltyRange):
-    """Its centre is λ × the root mean square of reward / that of cost, so no unit matters."""
+    """Its centre is λ × the root mean square of reward / that of cost, so no unit matters.
+
+    Early rewards are small, so the penalty starts low by itself.
+    """
 
     keeps_limit = True
     reads = ("initial_multiplier", "multiplier_lr", "multiplier_gain")
@@ -31,6 +34,7 @@ class FollowingRange(PenaltyRange):
     @classmethod
     def defaults(cls, task: TrainingTask) -> dict[str, Any]:
         """Calibration plays the policy as it is delivered, so training may hold and ease."""
+        # A swing of the range would unsettle the policy, and calibration finds the limit anyway.
         calm = {"initial_multiplier": 0.6, "multiplier_lr": 0.02, "multiplier_gain": 0.3}
         usual = vars(Settings()) | calm | task.defaults()
         return super().defaults(task) | {x: usual[x] for x in ("action_repeat", "ease_in", *calm)}

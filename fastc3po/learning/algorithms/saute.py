@@ -56,7 +56,7 @@ class Saute(Wrapper):
         return step._replace(reward=reward.where(self.budget > -1e-4, fined))
 
     def learn(self, experience: Experience) -> Metrics:
-        """The fine rises while the limit is broken."""
+        """The fine rises while the limit is broken. Its paper's is fixed."""
         excess, ticks = self.excess.update(experience.cost.level, experience.rows.steps)
         self.rise.add_(_RATE * ticks * excess).clamp_(0, _MOST_RISE)
         return {"fine": self.saute_fine * self.rise.exp()}

@@ -63,7 +63,10 @@ class Critics(nn.ModuleList):
 
 
 class OffPolicy(Learner):
-    """The actor raises (Q - λ Q_cost) / (1 + λ). A subclass says how it chooses and is judged."""
+    """The actor raises (Q - λ Q_cost) / (1 + λ). A subclass says how it chooses and is judged.
+
+    A target of `n_step` actions has no correction for the policy's change since they were taken.
+    """
 
     reads: ClassVar[tuple[str, ...]] = ("policy_lr",)
     ignores: ClassVar[tuple[str, ...]] = ("epochs", "minibatches", "lam", "scale_values", "ease_in")
