@@ -1,28 +1,29 @@
 """fastc3po train PointGoal1 --algo examples.safety_critic:CRITIC"""
 
 import torch
+from torch import Tensor
 
-from fastc3po.methods import Algorithm, Lagrange, Optimiser, QNetwork, RatioClip, Setting
+from fastc3po import methods
 
 
-class SafetyCritic(RatioClip):
+class SafetyCritic(methods.RatioClip):
     """Makes an action less likely where it risks more than the policy's usual one."""
 
     keeps_limit = True
-    reads = Lagrange.reads
-    lookahead = Setting(16, low=1, high=64, help="Actions that Q's target looks ahead.")
+    reads = methods.Lagrange.reads
+    lookahead = methods.Setting(16, low=1, high=64, help="Actions that Q's target looks ahead.")
 
-    def __init__(self, actor, context):
+    def __init__(self, actor: methods.Actor, context: methods.Context) -> None:
         super().__init__(actor, context)
-        self.q = QNetwork(context)  # the discounted cost to come, in limits
-        self.optimiser = Optimiser(self.q, self.errors, context)
-        self.lagrange = Lagrange(context)
+        self.q = methods.QNetwork(context)  # the discounted cost to come, in limits
+        self.optimiser = methods.Optimiser(self.q, self.errors, context)
+        self.lagrange = methods.Lagrange(context)
 
-    def errors(self, rows):
-        """What the optimiser lowers, for each row."""
+    def errors(self, rows: methods.Transitions) -> Tensor:
+        """What the optimiser lowers, [m]."""
         return (self.q(rows.obs, rows.actions) - rows.cost).square()
 
-    def step(self, batch, remaining):
+    def step(self, batch: methods.Batch, remaining: Tensor) -> methods.Metrics:
         rows, mean = batch.transitions(self.lookahead), batch.rows.mean
         with torch.no_grad():
             later = self.q(rows.next_obs, self.actor(rows.next_obs).mode())
@@ -39,4 +40,4 @@ class SafetyCritic(RatioClip):
         return super().step(batch, remaining) | {"q_error": error, "multiplier": weight}
 
 
-CRITIC = Algorithm(SafetyCritic)
+CRITIC = methods.Algorithm(SafetyCritic)

@@ -40,7 +40,9 @@ def test_they_are_short_and_use_public_names_only():
     assert len(CRITIC.splitlines()) <= 60 and len(SHIELD.splitlines()) <= 25
     for text in (CRITIC, SHIELD):
         [(module, names)] = re.findall(r"from (fastc3po\S*) import (.*)", text)
-        assert module == "fastc3po.methods" and {*names.split(", ")} <= {*methods.__all__}
+        assert module == "fastc3po.methods" or (module, names) == ("fastc3po", "methods")
+        used = re.findall(r"methods\.(\w+)", text) or names.split(", ")
+        assert {*used} <= {*methods.__all__}
         assert set(re.findall(r"\.(_\w+)", text)) <= {"__init__", "_replace"}
 
 
