@@ -186,12 +186,13 @@ class Run:
         if not run.is_own(task := run.fitting_task(task)):
             raise InputError(f"A calibration is for the run's own task, {run.task.name}.")
         with run.folder.locked():
-            policy, earlier = run.read_policy("last")[0], run.delivery()
+            policy, earlier = run.read_policy()[0], run.delivery()
             name = run.last_policy_name()[0]
             delivery, found, front = self._calibrate(
                 policy, limit, task, None, episodes, device, progress
             )
-            delivery = delivery._replace(number=earlier.number + 1 if earlier else 0)
+            if earlier:
+                delivery = delivery._replace(step=earlier.step, number=earlier.number + 1)
             write_bound(run.folder.delivery, name, delivery._asdict())
             if not run.finding(run.folder.front):
                 write_bound(run.folder.front, name, front.summary)

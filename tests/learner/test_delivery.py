@@ -238,6 +238,25 @@ def test_an_earlier_policy_stands_in_for_a_last_one_that_breaks_the_limit(monkey
     assert 10 * delivered**2 <= 2 < 10 * last**2
 
 
+def test_an_earlier_range_stands_in_for_a_last_one_out_of_the_limits_reach(monkeypatch):
+    deliver = Deliverer.deliver
+
+    def spoil(self, say):
+        self._policy.actor.layers[-1].bias.data += 3
+        deliver(self, say)
+
+    monkeypatch.setattr(Deliverer, "deliver", spoil)
+    run = raced(cost_limit=2)
+    step = run.stored.delivery().step
+    assert run.certificate.holds and step < run.stored.settings.steps
+    assert run.certificate.summary["return"] > 0.9 * 20**0.5
+    assert run.evaluate(99, checkpoint="last", progress=False).summary["cost"]["mean"] > 9
+    assert min(x["cost"] for x in read_record(run.path).front) < 2
+
+    assert run.calibrate(2.5, progress=False).cost < 2.5 and run.stored.delivery().step == step
+    assert 2 < 10 * speeds(fastc3po.load("run"))[0, 0] ** 2 < 2.5
+
+
 @pytest.mark.parametrize("algo", ["ppo-lag", "ppo-front"])
 def test_checks_and_the_delivery_survive_a_kill_and_use_fresh_layouts(train, algo, monkeypatch):
     options, seeds, play = {"algo": algo, "cost_limit": 9}, set(), proving_ground.play
@@ -252,11 +271,13 @@ def test_checks_and_the_delivery_survive_a_kill_and_use_fresh_layouts(train, alg
         train(callback=stop_at(7), **options)
     run = fastc3po.resume("run", progress=False)
     assert same_state(whole, run) and read_metrics(whole) == read_metrics(run)
-    assert (
-        whole.certificate.summary
-        == run.certificate.summary
-        == run.certify(episodes=run.stored.delivery().episodes, progress=False).summary
-    )
+    assert whole.certificate.summary == (kept := run.certificate.summary)
+    delivery = run.stored.delivery()
+    # A calibration's two attempts share the 5% chance of being wrong.
+    confidence = 0.95 if delivery.penalty is None else (0.96, 0.99)[delivery.number]
+    again = run.certify(episodes=delivery.episodes, confidence=confidence, progress=False).summary
+    same = kept.keys() - {"confidence", "statement"}
+    assert {x: again[x] for x in same} == {x: kept[x] for x in same}
     assert min(seeds) >= 2**31 and sum("check_cost" in row for row in read_metrics(run)) > 5
 
 

@@ -12,7 +12,7 @@ from fastc3po.learning.context import LogRow
 from fastc3po.learning.iteration import Iteration
 from fastc3po.risk.limits import Limit
 from fastc3po.runs.evaluation.certificate import Certificate, certify
-from fastc3po.runs.evaluation.front import calibrated, middle_of, range_of
+from fastc3po.runs.evaluation.front import Calibration, Front, calibrated, middle_of, range_of
 from fastc3po.runs.evaluation.proving_ground import (
     ProvingGround,
     acting,
@@ -86,10 +86,9 @@ class Deliverer:
         if least == float("inf"):  # An episode diverged.
             return {}
         iteration.aim.correct(cost, least)
-        if not range_of(policy):
-            weights = {key: x.to("cpu", copy=True) for key, x in policy.state_dict().items()}
-            self._checked[step] = nest(policy=weights, found=torch.tensor([gain, least]))
-            self._checked = dict([*self._checked.items()][-_KEPT_POLICIES:])
+        weights = {key: x.to("cpu", copy=True) for key, x in policy.state_dict().items()}
+        self._checked[step] = nest(policy=weights, found=torch.tensor([gain, least]))
+        self._checked = dict([*self._checked.items()][-_KEPT_POLICIES:])
         seconds = time.perf_counter() - began
         return {"check_return": gain, "check_cost": cost, "check_seconds": seconds}
 
@@ -133,15 +132,38 @@ class Deliverer:
         self, ground: ProvingGround, wanted: Delivery, name: str
     ) -> tuple[Delivery, Certificate]:
         """Rare, very costly episodes can mislead a calibration, so it has a second attempt."""
-        delivery, found, front = calibrated(ground, self._policy, wanted, name)
+        delivery, found, front = self._first_in_reach(ground, wanted, name)
         write_bound(self._folder.front, name, front.summary)
         certificate = self._certify(ground, delivery, name, _FIRST_SHARE)
         if certificate.holds or found.least_limit > wanted.cost_limit:
             return delivery, certificate
-        lower = wanted._replace(cost_limit=_SECOND_AIM * wanted.cost_limit)
-        delivery = calibrated(ground, self._policy, lower, f"{name} again")[0]
+        lower = wanted._replace(cost_limit=_SECOND_AIM * wanted.cost_limit, step=delivery.step)
+        with self._as_at(delivery.step):
+            delivery = calibrated(ground, self._policy, lower, f"{name} again")[0]
         delivery = delivery._replace(cost_limit=wanted.cost_limit, number=1)
         return delivery, self._certify(ground, delivery, name, 1 - _FIRST_SHARE)
+
+    def _first_in_reach(
+        self, ground: ProvingGround, wanted: Delivery, name: str
+    ) -> tuple[Delivery, Calibration, Front]:
+        """The last policy's calibration, unless only a checked one has the limit in its range."""
+        last = calibrated(ground, self._policy, wanted, name)
+        if (nearest := last[1].least_limit) <= wanted.cost_limit:
+            return last
+        for step, _, least in self._best_checked(wanted.cost_limit):
+            if least < nearest:
+                with self._as_at(step):
+                    earlier = calibrated(
+                        ground, self._policy, wanted._replace(step=step), f"{name} {step}"
+                    )
+                if earlier[1].least_limit <= wanted.cost_limit:
+                    return earlier
+        return last
+
+    def _best_checked(self, level: float) -> list[tuple[int, float, float]]:
+        """Steps, returns and least levels: the nearest to keeping `level`, and then the richest."""
+        found = [(step, *each["found"].tolist()) for step, each in self._checked.items()]
+        return sorted(found, key=lambda x: (max(x[2] - level, 0), -x[1]))[:_TRIED_POLICIES]
 
     def _certify(
         self, ground: ProvingGround, delivery: Delivery, name: str, share: float = 1.0
@@ -161,10 +183,6 @@ class Deliverer:
         """The last policy, unless it breaks the limit or is far from the best that keeps it."""
         level, is_discrete = self._settings.cost_limit, bool(self._task.spaces.choices)
 
-        def merit(step: int) -> tuple[float, float]:
-            gain, least = self._checked[step]["found"].tolist()
-            return -max(least - level, 0), gain
-
         def measured(step: int | None, is_random: bool) -> _Candidate:
             with self._as_at(step), acting(self._policy, is_random):
                 seed = fresh_seed("choice", name, step, is_random)
@@ -173,11 +191,11 @@ class Deliverer:
             return _Candidate(step, is_random, gains.mean(), gains.std() / len(gains) ** 0.5, least)
 
         tried = [measured(None, False), *([measured(None, True)] if is_discrete else [])]
-        for step in sorted(self._checked, key=merit, reverse=True)[:_TRIED_POLICIES]:
-            room, gain = merit(step)
+        for step, gain, least in self._best_checked(level):
             kept = [each for each in tried if each.least_level <= level]
             # A check has few episodes, so its return must stand out by far.
-            if not kept or (not room and all(gain > x.mean_return + 10 * x.error for x in kept)):
+            stands_out = all(gain > x.mean_return + 10 * x.error for x in kept)
+            if not kept or (least <= level and stands_out):
                 tried.append(measured(step, is_discrete))
         if not is_discrete and all(each.least_level > level for each in tried):
             tried.append(measured(None, True))
