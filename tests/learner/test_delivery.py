@@ -335,3 +335,21 @@ def test_a_calibration_that_only_misses_ends_by_trying_the_dearest_penalty():
     misleading = {penalty: sample(10 * penalty) for penalty in (1.0, 3.0, 9.0)}
     found = _calibrate(ground, policy, Limit(25, "neutral"), misleading, "", False)
     assert (found.penalty, found.cost) == pytest.approx((9, 20))
+
+
+def test_a_calibration_goes_on_after_finding_only_the_dearest_penalty_safe():
+    policy = SimpleNamespace(is_random=False, defaults={})
+
+    def sample(penalty, cost):
+        return proving_ground.Sample(np.full(4, 1 / penalty), np.full(4, float(cost)), 0)
+
+    def larger(*_):  # Rare, costly episodes hold it just over the limit, up to a penalty of 4.
+        penalty = policy.defaults["penalty"]
+        return sample(penalty, min(25.5, 102 / penalty))
+
+    ground = SimpleNamespace(
+        part=lambda share: 4, least_level=lambda found, limit: found.costs.mean(), sample=larger
+    )
+    survey = {penalty: sample(penalty, 24 / penalty) for penalty in (1.0, 3.0, 9.0)}
+    found = _calibrate(ground, policy, Limit(25, "neutral"), survey, "", False)
+    assert 4 < found.penalty < 6 and found.cost <= 25

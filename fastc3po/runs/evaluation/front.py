@@ -16,7 +16,7 @@ from fastc3po.runs.evaluation.proving_ground import ProvingGround, Sample, actin
 from fastc3po.runs.store.delivery import Delivery
 
 _POINTS, _FINE_POINTS = 9, 129
-_ATTEMPTS = 4
+_ATTEMPTS, _MOST_ATTEMPTS = 4, 7
 _SURVEY_SHARE = 1 / 32  # of a certificate's episodes
 _LEAST_GAIN_BY_CHANCE = 0.02  # of the return
 _NEAR_ENOUGH = 0.94  # of the limit. Nearer than that, the return could hardly rise.
@@ -149,17 +149,23 @@ def _calibrate(
     rough = np.interp(grid, places, _smoothed([height(each) for each in samples.values()]))
     tried: dict[int, Calibration] = {}
     bends: dict[int, float] = {}
-    for attempt in range(_ATTEMPTS):
+    for attempt in range(_MOST_ATTEMPTS):
+        safe = [index for index, each in tried.items() if each.least_limit <= limit.level]
+        # The dearest penalty is a last resort, so the search goes on while no other is safe.
+        if attempt >= _ATTEMPTS and safe != [len(grid) - 1]:
+            break
         known = sorted(bends)
         heights = rough + (
             np.interp(range(len(grid)), known, [bends[x] for x in known]) if known else 0
         )
         # Each miss aims a little lower, so that the attempts end on the safe side.
-        misses = sum(each.least_limit > limit.level for each in tried.values())
+        misses = len(tried) - len(safe)
         fits = heights <= np.log(max(limit.level, tiny)) - 0.02 * (1 + 2 * misses)
         index = int(np.where(fits, gains, -np.inf).argmax() if fits.any() else heights.argmin())
         if tried and misses == len(tried) and (index in tried or attempt == _ATTEMPTS - 1):
             index = len(grid) - 1  # A noisy curve must not hide the dearest penalty.
+        elif attempt > _ATTEMPTS:  # The curve has misled too often, so halve what is left.
+            index = sum(known[-2:]) // 2
         if index in tried:
             break
         with acting(policy, is_random, penalty=(penalty := float(np.exp(grid[index])))):
