@@ -271,8 +271,8 @@ def test_checks_and_the_delivery_survive_a_kill_and_use_fresh_layouts(train, alg
         train(callback=stop_at(7), **options)
     run = fastc3po.resume("run", progress=False)
     assert same_state(whole, run) and read_metrics(whole) == read_metrics(run)
-    assert whole.certificate.summary == (kept := run.certificate.summary)
-    delivery = run.stored.delivery()
+    kept, delivery = run.certificate.summary, run.stored.delivery()
+    assert whole.certificate.summary == kept
     # A calibration's two attempts share the 5% chance of being wrong.
     confidence = 0.95 if delivery.penalty is None else (0.96, 0.99)[delivery.number]
     again = run.certify(episodes=delivery.episodes, confidence=confidence, progress=False).summary
