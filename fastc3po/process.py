@@ -1,6 +1,5 @@
 """Whether this process is one of our commands, or somebody's program that has called us."""
 
-import atexit
 import ctypes
 import gc
 import os
@@ -14,10 +13,9 @@ _is_ours = False
 def claim_process() -> None:
     global _is_ours
     _is_ours = True
-    # Torch and its compiler make millions of lasting objects. Searching them for garbage, as they
-    # are made and again at exit, would take seconds.
+    # Torch and its compiler make millions of lasting objects. Searching them for garbage as they
+    # are made would take seconds. The search at exit must stay, or Triton 3.9 reports leaks.
     gc.set_threshold(20_000)
-    atexit.register(gc.freeze)
     if sys.platform == "linux":
         # glibc would return each iteration's tensors to the system, and fault them in again.
         mallopt = ctypes.CDLL(None).mallopt
