@@ -12,7 +12,7 @@ import tyro
 import fastc3po
 from bench.parity.checks import standard_error
 from bench.published import BEST
-from bench.report import RESULTS, save
+from bench.report import RESULTS, markdown, save
 from bench.sweeps import Grid, device_of, finished_runs, metrics_of, minutes_of
 from fastc3po.risk.limits import Limit
 from fastc3po.study.records import Record
@@ -97,9 +97,7 @@ def table(folder: Path) -> str:
     """As Markdown. A return is bold if every seed is certified, and their mean passes the best."""
     files = (file for task in BEST for file in sorted(folder.glob(f"{task}-*.json")))
     rows = [_cells(row) for file in files for row in json.loads(file.read_text())["rows"]]
-    return "\n".join(
-        f"| {' | '.join(row)} |" for row in (_HEADINGS, ["---"] * len(_HEADINGS), *rows)
-    )
+    return markdown(_HEADINGS, rows)
 
 
 def _row(task: str, records: Sequence[Record]) -> Row:

@@ -1,5 +1,6 @@
 """The paper's Table 1, under today's defaults."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import tyro
 
 from bench.published import TABLE_1, TABLE_1_TASKS
-from bench.report import RESULTS, save
+from bench.report import RESULTS, markdown, save
 from bench.sweeps import Grid, device_of, finished_runs, minutes_of
 from fastc3po.config.settings import Settings
 from fastc3po.study.records import Record
@@ -21,10 +22,10 @@ def main(
     runs: Path = Path("runs/paper"),
     out: Path = RESULTS / "paper",
 ) -> None:
-    """Train and evaluate all eleven rows, and write a result file for each task.
+    """Train and evaluate all eleven rows, write a result file for each task, and print all.
 
     Args:
-        tasks: of the paper's three.
+        tasks: of the paper's three. With none, it only prints.
         seeds: of each row.
         ray: the address of a cluster.
         runs: the folder for the runs, which are resumed or reused.
@@ -48,11 +49,28 @@ def main(
             out,
             ("algo", "risk", "mean", "q05", "cost", "paper"),
         )
+    print(table(out))
 
 
 def grids_of(task: str, seeds: Sequence[int]) -> list[Grid]:
     shared = {"task": task, "seed": list(seeds), "engine": "lite"}
     return [shared | {"algo": algo, "risk": risk} for algo, risk in TABLE_1]
+
+
+def table(folder: Path) -> str:
+    """As Markdown: each task's mean outcome and 5% quantile, and then the paper's."""
+    headings, rows = ["Algorithm", "Profile"], [[f"`{x}`" for x in key] for key in TABLE_1]
+    for task in TABLE_1_TASKS:
+        for file in sorted(folder.glob(f"{task}-*.json")):
+            headings += [task, "Paper"]
+            for cells, found in zip(rows, json.loads(file.read_text())["rows"], strict=True):
+                mean, *interval = found["mean"]
+                spread = f" ± {interval[1] - mean:.1f}" if interval else ""
+                cells += [
+                    f"{mean:.1f}{spread}, {found['q05'][0]:.1f}",
+                    "{}, {}".format(*found["paper"]),
+                ]
+    return markdown(headings, rows)
 
 
 def summary(records: Sequence[Record]) -> dict[str, Any]:

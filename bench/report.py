@@ -62,6 +62,11 @@ def save(
     (folder / f"{name}-{device}.json").write_text(json.dumps(result, indent=1) + "\n")
 
 
+def markdown(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """A table, for the docs."""
+    return "\n".join(f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows))
+
+
 def _plain(value: Any) -> Any:
     """As JSON can hold it, and to no more digits than a measurement has."""
     value = value.item() if isinstance(value, np.generic) else value

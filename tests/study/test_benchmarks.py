@@ -64,10 +64,9 @@ def test_the_leaderboard_trains_once_and_reports_the_runs_own_certificate(monkey
     assert "**" not in printed  # It has learnt nothing.
 
 
-def test_the_docs_show_the_leaderboard_as_it_was_measured():
-    assert leaderboard.table(leaderboard.RESULTS / "leaderboard") in DOCS.read_text(
-        encoding="utf-8"
-    )
+@pytest.mark.parametrize(("bench", "folder"), [(leaderboard, "leaderboard"), (paper, "paper")])
+def test_the_docs_show_each_table_as_it_was_measured(bench, folder):
+    assert bench.table(bench.RESULTS / folder) + "\n\n" in DOCS.read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("bench", [leaderboard, paper])

@@ -4,7 +4,7 @@ import copy
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -162,7 +162,7 @@ class Deliverer:
 
     def _best_checked(self, level: float) -> list[tuple[int, float, float]]:
         """Steps, returns and least levels: the nearest to keeping `level`, and then the richest."""
-        found = [(step, *each["found"].tolist()) for step, each in self._checked.items()]
+        found: list[Any] = [(step, *each["found"].tolist()) for step, each in self._checked.items()]
         return sorted(found, key=lambda x: (max(x[2] - level, 0), -x[1]))[:_TRIED_POLICIES]
 
     def _certify(
