@@ -224,14 +224,18 @@ def test_where_only_a_random_policy_can_keep_the_limit_it_is_delivered(algo):
     assert not run.evaluate(9, checkpoint="last", progress=False).summary["sampled"]
 
 
-def test_an_earlier_policy_stands_in_for_a_last_one_that_breaks_the_limit(monkeypatch):
+def speed_up_before_delivery(monkeypatch, rise):
     deliver = Deliverer.deliver
 
     def spoil(self, say):
-        self._policy.actor.layers[-1].bias.data += 1
+        self._policy.actor.layers[-1].bias.data += rise
         deliver(self, say)
 
     monkeypatch.setattr(Deliverer, "deliver", spoil)
+
+
+def test_an_earlier_policy_stands_in_for_a_last_one_that_breaks_the_limit(monkeypatch):
+    speed_up_before_delivery(monkeypatch, 1)
     run = raced(algo="pid-lag", cost_limit=2)
     assert run.certificate.holds and run.stored.delivery().step < run.stored.settings.steps
     last, delivered = (speeds(fastc3po.load("run", each))[0, 0] for each in ("last", "delivered"))
@@ -239,13 +243,7 @@ def test_an_earlier_policy_stands_in_for_a_last_one_that_breaks_the_limit(monkey
 
 
 def test_an_earlier_range_stands_in_for_a_last_one_out_of_the_limits_reach(monkeypatch):
-    deliver = Deliverer.deliver
-
-    def spoil(self, say):
-        self._policy.actor.layers[-1].bias.data += 3
-        deliver(self, say)
-
-    monkeypatch.setattr(Deliverer, "deliver", spoil)
+    speed_up_before_delivery(monkeypatch, 3)
     run = raced(cost_limit=2)
     step = run.stored.delivery().step
     assert run.certificate.holds and step < run.stored.settings.steps
