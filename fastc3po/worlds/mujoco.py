@@ -35,6 +35,10 @@ class MujocoTensorWorlds(TrainingWorlds):
             return Step(*map(torch.from_numpy, moved))
         return Step(*in_one_copy(moved, self.device))
 
+    def distances(self) -> Tensor | None:
+        distances = self.worlds.distances()
+        return None if distances is None else torch.from_numpy(distances).to(self.device)
+
     def snapshot(self) -> dict[str, Tensor]:
         return {name: torch.from_numpy(array) for name, array in self.worlds.snapshot().items()}
 

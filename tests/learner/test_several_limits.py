@@ -18,6 +18,7 @@ from fastc3po.resolve.defaults import complete_settings
 from fastc3po.risk.limits import Limit
 from fastc3po.safety.bounds import Claim
 from fastc3po.worlds.tasks import find_task
+from tests.envs.robots import puck
 from tests.learner.runs import read_metrics, same_state, stop_at
 
 
@@ -251,6 +252,18 @@ def test_the_margin_charges_for_coming_near_a_tight_limits_own_sources():
     torch.testing.assert_close(step.limit_costs, step.costs)
     edge = step.margin_costs[0, 0]
     torch.testing.assert_close(step.margin_costs / edge, torch.tensor([[1, 0], [0.25, 0], [0, 0]]))
+
+
+@pytest.mark.parametrize("engine", ["mujoco", pytest.param("mjx", marks=pytest.mark.slow)])
+def test_the_margin_reaches_training_on_a_robots_engines(engine):
+    """2 N push 1 kg for five steps of 0.01 s, at a mean of 0.06 m/s: three quarters of 0.08."""
+    keys = {"speed_of": "joints", "reset_noise": 0, "costs": {"speed": {"speed": 0.08}}}
+    task = find_task(puck(".", **keys))
+    settings = Settings(cost_limit={"speed": 0.0}, safety_margin=0.5)
+    worlds = LimitedWorlds(task.open_on(engine, 1, torch.device("cpu"), 0, None), task, settings)
+    worlds.reset(0)
+    step = worlds.step(torch.full((1, 1), 2.0))
+    assert step.cost == 0 and step.margin_costs.item() == pytest.approx(0.3 * 0.5**2, rel=1e-3)
 
 
 def test_only_a_tight_limit_gets_a_margin():
