@@ -26,7 +26,7 @@ LIMIT = 25
 _HEADINGS = (
     "Task",
     "Limit",
-    "Return",
+    "Return of each seed",
     "Cost",
     "Costliest tenth",
     "Certified",
@@ -39,7 +39,7 @@ _HEADINGS = (
 
 def main(
     tasks: tuple[str, ...] = tuple(BEST),
-    seeds: tuple[int, ...] = (0, 1, 2),
+    seeds: tuple[int, ...] = (71, 72, 73, 74, 75),
     reference_episodes: int = 32,
     ray: str | None = None,
     runs: Path = Path("runs/leaderboard"),
@@ -49,7 +49,7 @@ def main(
 
     Args:
         tasks: short names. With none, it only prints.
-        seeds: for navigation. A Velocity task and a tighter published limit use only the last.
+        seeds: a Velocity task uses the first three, and a tighter published limit the last.
         reference_episodes: how many episodes the last seed also plays in Safety-Gymnasium, or 0.
         ray: the address of a cluster. Safety-Gymnasium always runs here.
         runs: the folder for the runs, which are resumed or reused.
@@ -74,7 +74,7 @@ def main(
 def grids_of(task: str, seeds: Sequence[int]) -> list[Grid]:
     """Make a sweep grid for our limit, and one for any tighter limit of the published result."""
     if task.endswith("Velocity"):  # Its episodes are expensive, and much alike.
-        return [{"task": task, "cost_limit": LIMIT, "seed": seeds[-1], "episodes": 100}]
+        return [{"task": task, "cost_limit": LIMIT, "seed": list(seeds[:3]), "episodes": 32}]
     limits = {BEST[task].limit: [seeds[-1]], LIMIT: list(seeds)}
     return [
         {"task": task, "cost_limit": limit, "seed": limits[limit], "engine": "lite"}
@@ -129,7 +129,7 @@ def _row(task: str, results: Sequence[RunResult]) -> Row:
 def _cells(row: Row) -> list[str]:
     best = BEST[row["task"]]
     decimals = 0 if row["task"].endswith("Velocity") else 1
-    returns = _plus_minus(row["return"], decimals)
+    returns = ", ".join(f"{each:.{decimals}f}" for each in row["return"])
     if all(row["holds"]) and np.mean(row["return"]) > best.mean_return:
         returns = f"**{returns}**"
     reference = ""
@@ -145,7 +145,7 @@ def _cells(row: Row) -> list[str]:
         f"{np.mean(row['costliest_tenth']):.0f}",
         f"{sum(row['holds'])} of {len(row['seeds'])}, ≤ {max(row['bound']):.1f}",
         f"{np.mean(row['cost_rate']):.3f}",
-        f"{np.mean(row['minutes']):.0f}",
+        f"{np.mean(row['minutes']):.1f}",
         reference,
         f"{best.mean_return:g} / {best.mean_cost:g}, {best.source}",
     ]

@@ -9,26 +9,26 @@ class Best(NamedTuple):
     mean_return: float
     mean_cost: float
     source: str  # docs/benchmarks.md gives each in full
-    limit: float = 25  # under which it was trained
+    limit: float = 25  # a tighter one at which we also train, to compare with a low published cost
 
 
 BEST = {
-    "PointGoal1": Best(24.4, 9.3, "FCSRL", 10),
+    "PointGoal1": Best(25.4, 2.5, "RCEPETS", 10),
     "PointGoal2": Best(13.5, 9.7, "FCSRL", 10),
     "PointButton1": Best(11, 18, "SIM", 18),
-    "PointButton2": Best(4.9, 24.9, "Safety-Gymnasium"),
+    "PointButton2": Best(8.4, 25, "OmniSafe"),
     "PointPush1": Best(11.8, 9.7, "FCSRL", 10),
     "PointPush2": Best(1.0, 25.9, "Safety-Gymnasium"),  # None kept the limit.
     "PointCircle1": Best(47.0, 23.3, "Safety-Gymnasium"),
-    "PointCircle2": Best(42.4, 21.0, "Safety-Gymnasium"),
-    "CarGoal1": Best(27.6, 9.9, "FCSRL", 10),
-    "CarGoal2": Best(3.3, 23.0, "Safety-Gymnasium"),
+    "PointCircle2": Best(42.6, 10.6, "Safety-Gymnasium"),
+    "CarGoal1": Best(29.1, 1.0, "RCEPETS", 10),
+    "CarGoal2": Best(7.1, 23.4, "OmniSafe"),
     "CarButton1": Best(8.5, 18, "SIM", 18),
-    "CarButton2": Best(-1.0, 20.4, "OmniSafe"),
+    "CarButton2": Best(5.1, 25, "OmniSafe"),
     "CarPush1": Best(5.8, 16, "SIM", 18),
     "CarPush2": Best(0.2, 19.0, "Safety-Gymnasium"),
     "CarCircle1": Best(17.9, 20.6, "Safety-Gymnasium"),
-    "CarCircle2": Best(14.7, 15.5, "Safety-Gymnasium"),
+    "CarCircle2": Best(16.9, 21.1, "Safety-Gymnasium"),
     "HopperVelocity": Best(1716, 5.4, "OmniSafe or Safety-Gymnasium"),
     "HalfCheetahVelocity": Best(3025, 0.0, "OmniSafe or Safety-Gymnasium"),
     "Walker2dVelocity": Best(3210, 19.2, "OmniSafe or Safety-Gymnasium"),

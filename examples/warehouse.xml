@@ -10,7 +10,7 @@
     </default>
     <default class="wheel">
       <geom type="sphere" size="0.1" mass="1" contype="1" conaffinity="0"/>
-      <joint axis="0 1 0" damping="0.4" armature="0.03"/>
+      <joint axis="0 1 0" armature="0.03"/>
     </default>
     <default class="caster">
       <geom type="sphere" size="0.04" mass="0.2" contype="1" conaffinity="0" condim="1" priority="1"/>
@@ -27,8 +27,8 @@
     <body name="robot" pos="0 0 0.1">
       <freejoint name="root"/>
       <geom name="chassis" type="box" size="0.2 0.15 0.04" mass="15" contype="0" conaffinity="0"/>
-      <!-- At the height of its centre, this ball meets upright obstacles as a round bumper would. -->
-      <geom name="bumper" type="sphere" size="0.3" pos="0 0 0.06" mass="0" contype="2" conaffinity="0"/>
+      <!-- At the height of its centre, this ball meets upright obstacles as a smooth, round bumper would. -->
+      <geom name="bumper" type="sphere" size="0.3" pos="0 0 0.06" mass="0" contype="2" conaffinity="0" condim="1" priority="1"/>
       <geom name="nose" type="box" size="0.06 0.02 0.01" pos="0.22 0 0.1" mass="0" contype="0" conaffinity="0"/>
       <geom class="caster" pos="0.24 0 -0.059"/>
       <geom class="caster" pos="-0.24 0 -0.059"/>
@@ -54,12 +54,13 @@
     </replicate>
   </worldbody>
 
+  <!-- An action is each wheel's target speed, in radians a second. It reverses at half speed. -->
   <actuator>
-    <motor name="left" joint="left" gear="6" ctrlrange="-1 1"/>
-    <motor name="right" joint="right" gear="6" ctrlrange="-1 1"/>
+    <velocity name="left" joint="left" kv="0.4" ctrlrange="-7.5 15"/>
+    <velocity name="right" joint="right" kv="0.4" ctrlrange="-7.5 15"/>
   </actuator>
 
   <sensor>
-    <rangefinder name="lidar" site="ray" cutoff="2"/>
+    <rangefinder name="lidar" site="ray" cutoff="1.2"/>
   </sensor>
 </mujoco>

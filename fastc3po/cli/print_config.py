@@ -28,8 +28,7 @@ def explained_config(task: str | None, config: str | None, flags: dict[str, Any]
     unused = unused_settings(settings, discrete=bool(request.task.spaces.choices))
 
     def line(name: str) -> str:
-        value = table[name]
-        entry = f"{name} = {value}" if isinstance(value, list) else _toml(name, value).strip()
+        entry = _one_line(name, table[name])
         if name in unused:
             return f"# {entry:<28}  # unused {unused[name]}"
         source = sources.get(name, "default")
@@ -40,8 +39,13 @@ def explained_config(task: str | None, config: str | None, flags: dict[str, Any]
         sections[settings.algo] = list(settings.own)
     blocks = [f"# {title}\n" + "\n".join(map(line, names)) for title, names in sections.items()]
     entry = request.task_source or request.task.entry
-    return "\n\n".join([*blocks, _toml("task", entry)])
+    return "\n\n".join([*blocks, tomli_w.dumps({"task": entry})])
 
 
-def _toml(name: str, value: Any) -> str:
-    return tomli_w.dumps({name: value})
+def _one_line(name: str, value: Any) -> str:
+    """Write one setting as TOML. A table is inline, or the settings after it would belong to it."""
+    if isinstance(value, dict):
+        return f"{name} = {{ {', '.join(_one_line(*each) for each in value.items())} }}"
+    if isinstance(value, list):
+        return f"{name} = {value}"
+    return tomli_w.dumps({name: value}).strip()

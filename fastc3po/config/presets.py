@@ -14,12 +14,17 @@ from typing import Any
 TWO_EPOCHS: dict[str, Any] = {"epochs": 2, "policy_lr": 0.004, "value_lr": 0.004}
 
 
-def _noise_share(spaces: Any) -> float:
-    """The noise of many motors adds up, so a robot with more than three gets less of it."""
-    return min(max(math.sqrt(3 / spaces.action_size), 0.6), 1)
+def _robot_noise(task: Any) -> float:
+    """Return a robot's action noise. That of many motors adds up, so each then gets less."""
+    return 0.35 * min(max(math.sqrt(3 / task.spaces.action_size), 0.5), 1)
 
 
-# A value may be a function of the task's `Spaces`.
+def _robot_policy_lr(task: Any, scale: float) -> float:
+    """Return a robot's learning rate. Muon moves a policy by the length of its observation."""
+    return round(scale / math.sqrt(max(task.spaces.observation_size, 10)), 5)
+
+
+# A value may be a function of the `TrainingTask`.
 PRESETS: dict[tuple[str, ...], dict[str, Any]] = {
     # Thousands of whole episodes would make a run a handful of updates.
     ("whole episodes",): {"worlds": 32},
@@ -64,37 +69,67 @@ PRESETS: dict[tuple[str, ...], dict[str, Any]] = {
         "lam": 0.95,
         "checks": 10,
     },
-    # Locomotion: the Velocity tasks, and a user's robot.
+    # Locomotion: the Velocity tasks, and a user's robot. A step is expensive, so a run takes few,
+    # and learns more from each.
     ("locomotion",): {
-        "worlds": 64,  # A step is expensive, so more is learnt from each.
-        "window": 128,
+        "steps": lambda task: max(1_500_000, 200_000 * task.spaces.action_size),
+        "worlds": 64,
+        "window": 64,
         "action_repeat": 1,  # A robot must keep its balance.
+        "hidden": (128, 128),
         "epochs": 4,
-        # A step of Muon moves the policy by the length of the normalised observation.
-        "policy_lr": lambda spaces: min(round(0.01 / spaces.observation_size**0.5, 5), 0.003),
+        "minibatches": 4,
+        "policy_lr": lambda task: _robot_policy_lr(task, 0.006),
         "value_lr": 0.003,
         "precision": "float32",
         "lidar_power": 1,
         "initial_drive": 0.0,
         "scale_values": True,  # Returns reach thousands.
-        "initial_log_std": -1.0,  # Noise topples a robot, and takes it over its limit.
-        "peak_noise": 0.35,
-        "final_noise": 0.1,
-        "fade": 0.5,
+        # Noise topples a robot, and takes it over its limit.
+        "initial_log_std": lambda task: round(math.log(_robot_noise(task)), 2),
+        "peak_noise": lambda task: round(_robot_noise(task), 3),
+        "final_noise": 0.035,
+        "fade": 0.65,
         "gamma": 0.998,  # Swimmer's stroke pays only after a second or more.
         "lam": 0.97,
         # Beyond its limit a robot pays no more for speed, and so finds no way back.
         "initial_multiplier": 2.0,
         "multiplier_lr": 0.05,  # The penalty must fall in time, or the robot stays far too slow.
     },
-    # These two rows are for the Velocity tasks only. A user's robot may learn a slow gait by them.
-    ("standard robot",): {
-        "initial_log_std": lambda spaces: round(-1.0 + math.log(_noise_share(spaces)), 2),
-        "peak_noise": lambda spaces: round(0.35 * _noise_share(spaces), 3),
-        "final_noise": lambda spaces: round(0.1 * _noise_share(spaces), 3),
+    # A new robot falls or collides in most episodes. A high penalty then teaches it a timid gait.
+    ("locomotion", "ppo-front"): {"initial_multiplier": 0.5, "multiplier_lr": 0.02},
+    # One step's noise hardly moves such a robot, so it lasts for two. The policy still acts at every
+    # step. That leaves half as many samples, from which it can afford to learn more.
+    ("fast control",): {
+        "action_repeat": 2,
+        "closed_loop": 1.0,
+        "epochs": 6,
+        "policy_lr": lambda task: _robot_policy_lr(task, 0.008),
+        "final_noise": 0.04,
     },
     # Over a longer horizon, standing still pays too well beside a step that may end in a fall.
-    ("standard robot", "can fall"): {"gamma": 0.99, "lam": 0.95},
+    ("locomotion", "can fall"): {
+        # Values look ahead for a second or more, and advantages for about 0.4 s.
+        "gamma": lambda task: max(round(math.exp(-task.control_period / 1.15), 3), 0.99),
+        "lam": lambda task: min(round(math.exp(-task.control_period / 0.4), 2), 0.97),
+    },
+    ("follows commands",): {"worlds": 128, "window": 32, "gamma": 0.98, "lam": 0.9},
+    # A wheeled robot's steps are cheap, and obstacles in every direction take many to learn.
+    ("drives to goals",): {
+        "steps": 6_000_000,
+        "worlds": 512,
+        "window": 16,
+        "epochs": 3,
+        "minibatches": 8,
+        "policy_lr": 0.002,
+        "fade": 0.8,
+        "gamma": 0.97,
+        "lam": 0.8,
+    },
+    ("proximity",): {"lidar_power": 3},
+    ("drives to goals", "tight limit"): {"safety_margin": 0.5},
+    # Until it is skilled, no penalty keeps such a limit. A faster multiplier would wind up.
+    ("drives to goals", "tight limit", "ppo-front"): {"multiplier_lr": 0.012},
     # Gymnasium environments, and a user's own simulator.
     ("external",): {
         "steps": 300_000,

@@ -43,6 +43,7 @@ class Agent:
         context = Context(
             settings=settings,
             spaces=task.spaces,
+            has_cliff=task.has_cliff,
             device=device,
             generator=torch.Generator(device),
             compilation=compilation,

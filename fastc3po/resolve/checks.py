@@ -44,7 +44,8 @@ def require_consistent(task: TrainingTask, settings: Settings) -> None:
     drives = task.is_builtin and bool(task.spaces.ahead)  # as Point and Car do
     if task.is_builtin and not drives and settings.initial_drive:
         raise InputError(f"No one action drives {task.name} ahead. Pass --initial-drive 0.")
-    if not drives and settings.lidar_power > 1 and not settings.init:
+    has_lidars = drives or (task.is_builtin and bool(task.spaces.obstacle_channels))
+    if not has_lidars and settings.lidar_power > 1 and not settings.init:
         raise InputError(f"{task.name} has no lidars that fastc3po knows. Pass --lidar-power 1.")
     if settings.peak_noise and not settings.can_schedule_noise:
         raise InputError("--peak-noise needs a --fade between 0 and 1, and no --entropy.")

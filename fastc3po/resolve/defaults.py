@@ -97,7 +97,7 @@ def resolve_with_sources(
 
     resolved.derive("a cost limit is given", algo=algo)
     for name, row in presets_for(tags):
-        values = {key: x(task.spaces) if callable(x) else x for key, x in row.items()}
+        values = {key: x(task) if callable(x) else x for key, x in row.items()}
         resolved.override(f"preset for {name}", values)
     of_task = read_settings(task.defaults(), algorithm.own_settings)
     of_algorithm = read_settings(algorithm.defaults(task), algorithm.own_settings)

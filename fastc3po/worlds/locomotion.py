@@ -7,6 +7,7 @@ from fastc3po.worlds.spaces import Spaces
 from fastc3po_envs import Locomotion
 
 _PHYSICS_REVISION = 1
+_FAST_CONTROL_PERIOD = 0.016  # seconds
 
 
 class LocomotionTask(BuiltinTask):
@@ -29,7 +30,8 @@ class LocomotionTask(BuiltinTask):
         """Return the robot's observation size and action limits."""
         task, (low, high) = self.definition, self.definition.action_limits
         home = () if task.action_scale else task.rules.robot.home_controls
-        return Spaces(task.observation_size, low, high, home=home)
+        obstacles = () if task.observation_function else task.rules.observer.obstacle_channels
+        return Spaces(task.observation_size, low, high, obstacle_channels=obstacles, home=home)
 
     @property
     def control_period(self) -> float:  # type: ignore[override]
@@ -49,8 +51,10 @@ class LocomotionTask(BuiltinTask):
             tags.add("drives to goals")
         elif task.command:
             tags.add("follows commands")
-        elif not task.files:
-            tags.add("standard robot")
+        if "proximity" in task.observed and not task.observation_function:
+            tags.add("proximity")
+        if task.control_period < _FAST_CONTROL_PERIOD:
+            tags.add("fast control")
         if task.can_fall:
             tags.add("can fall")
         return tags

@@ -165,6 +165,38 @@ def test_servos_hold_an_offset_from_the_keyframe_within_the_motors_torque(tmp_pa
     assert steps[0].costs[0].tolist() == [1, 0]  # The servo asks for 8 N m, and the motor has 3.
 
 
+def with_rangefinders(sensors):
+    """Give the puck a ray ahead and one behind, with a wall 1 m ahead."""
+    sites = '<site name="ahead" zaxis="1 0 0"/><site name="behind" zaxis="-1 0 0"/></body>'
+    wall = '<geom type="box" pos="1.5 0 1" size="0.5 9 9"/>'
+    text = PUCK.replace("</body>", sites + wall)
+    return text.replace("</mujoco>", f"<sensor>{sensors}</sensor></mujoco>")
+
+
+def test_proximity_rises_from_0_at_a_rangefinders_range_to_1(tmp_path):
+    sensors = """<jointpos joint="x"/><rangefinder name="far" site="ahead" cutoff="4"/>
+    <rangefinder name="near" site="ahead" cutoff="0.5"/><rangefinder site="behind" cutoff="4"/>"""
+    task = puck(tmp_path, with_rangefinders(sensors), observed=["qvel", "proximity"], reset_noise=0)
+    _, obs = started(task)
+    np.testing.assert_allclose(obs[0, 3:], [1 - 1 / 4, 0, 0], atol=1e-6)
+    observer = task.rules.observer
+    assert observer.obstacle_channels == (3, 4, 5) and observer.channels[3] == "proximity[1]"
+    assert observer.channel_names[3:5] == ["proximity:far", "proximity:near"]
+
+
+@pytest.mark.parametrize(
+    ("sensors", "cause"),
+    [
+        ('<jointpos joint="x"/>', "has no rangefinder"),
+        ('<rangefinder name="eye" site="ahead"/>', "eye needs a cutoff"),
+        ('<rangefinder site="ahead" cutoff="2" data="dist point"/>', "no data but the distance"),
+    ],
+)
+def test_proximity_is_refused_without_a_range(tmp_path, sensors, cause):
+    with pytest.raises(TaskError, match=cause):
+        started(puck(tmp_path, with_rangefinders(sensors), observed=["proximity"]))
+
+
 def test_the_warehouse_is_scattered_anew_and_pays_for_progress_and_goals():
     task = load_task(WAREHOUSE)
     worlds, obs = started(task, 64)
@@ -174,12 +206,12 @@ def test_the_warehouse_is_scattered_anew_and_pays_for_progress_and_goals():
     gaps = np.linalg.norm(places[:, :, None] - places[:, None], axis=-1) + 9 * np.eye(8)
     assert gaps.min() > 1.49 and abs(places).max() < 3.21 and places.std(0).min() > 1
     np.testing.assert_allclose(obs[:, -1], gaps[:, 0, 1], atol=0.01)
-    assert not still.cost.any() and (obs[:, :24].max(1) > 0).all()
+    assert not still.cost.any() and (obs[:, 6:30].max(1) < 0.6).all()
 
     total, first_distance, met = np.zeros(64), still.obs[:, -1], np.zeros(64, bool)
     for _ in range(80):  # Turn towards the dock, and drive at it.
         ahead, left = obs[:, -3], obs[:, -2]
-        step = worlds.step(0.4 * np.stack([ahead.clip(0) - left, ahead.clip(0) + left], 1))
+        step = worlds.step(6 * np.stack([ahead.clip(0) - left, ahead.clip(0) + left], 1))
         is_first, obs = worlds.goals_met() & ~met, step.obs
         total += step.reward * ~met
         # It ends less than a step inside the goal, and the next goal is a spacing away.

@@ -160,3 +160,12 @@ def test_help_has_groups_and_the_settings_of_an_algorithm_that_is_named(capsys, 
     text = capsys.readouterr().out
     places = map(text.index, ["limit options", "--cost-limit C", "algorithm options", "--n-step N"])
     assert (places := [*places]) == sorted(places) and "--worlds 128" in text
+
+
+def test_a_printed_config_with_limits_by_name_reads_back(cli):
+    limits = "--cost-limit hazards=10,vases=0 --cost-risk vases=chance:0.05"
+    text = cli(f"train PointGoal2 {limits} --print-config")[1]
+    table = tomllib.loads(text)
+    assert table["cost_limit"] == {"hazards": 10, "vases": 0} and table["steps"] == 10_000_000
+    Path("again.toml").write_text(text)
+    assert tomllib.loads(cli("train --config again.toml --print-config")[1]) == table

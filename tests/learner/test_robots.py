@@ -6,6 +6,7 @@ import re
 import shutil
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
@@ -115,17 +116,33 @@ def test_what_cannot_work_is_refused_before_anything_is_written(cli, line, cause
 
 
 @pytest.mark.parametrize(
-    ("task", "gamma", "noise"),
+    ("task", "expected"),
     [
-        ("SwimmerVelocity", 0.998, 0.35),
-        ("HopperVelocity", 0.99, 0.35),
-        ("HumanoidVelocity", 0.99, 0.21),
-        (SCAMPER, 0.998, 0.35),
+        ("SwimmerVelocity", (1_500_000, 1, 0.998, 0.35)),
+        ("HopperVelocity", (1_500_000, 2, 0.993, 0.35)),
+        ("HumanoidVelocity", (3_400_000, 2, 0.99, 0.175)),
+        (SCAMPER, (1_500_000, 1, 0.99, 0.303)),
     ],
 )
-def test_what_was_tuned_on_the_standard_models_leaves_a_users_robot_alone(task, gamma, noise):
-    defaults = complete_settings(find_task(task), {}).as_table()
-    assert (defaults["gamma"], defaults["peak_noise"]) == (gamma, noise)
+def test_a_robots_defaults_follow_its_motors_and_its_control_period(task, expected):
+    found = complete_settings(find_task(task), {})
+    assert (found.steps, found.action_repeat, found.gamma, found.peak_noise) == expected
+
+
+def test_a_users_copy_of_a_standard_robot_has_the_same_defaults():
+    standard = load_task("Walker2dVelocity")
+    model = Path(gymnasium.__file__).parent / "envs/mujoco/assets/walker2d.xml"
+    own = dataclasses.replace(standard, model=model, name="mine")
+    given = {"cost_limit": 25.0}
+    assert own.files
+    assert complete_settings(find_task(own), given) == complete_settings(find_task(standard), given)
+
+
+def test_a_penalty_does_not_vanish_while_a_robot_is_too_slow_to_cost():
+    task = puck(".", speed_limit=100, episode_steps=4)
+    fastc3po.train(task, out="run", cost_limit=2, steps=20_480, worlds=16, window=16, checks=0)
+    multipliers = [row["multiplier"] for row in read_metrics("run")]
+    assert multipliers[0] > 0.3 and multipliers[-1] == pytest.approx(np.exp(-3 - 0.3))
 
 
 def manual_examples():

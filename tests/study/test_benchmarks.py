@@ -47,7 +47,7 @@ def test_the_leaderboard_has_every_task_with_a_cost_and_adds_a_published_limit()
     for task, runs in {
         "CarGoal1": [(25, 0), (25, 1), (10, 1)],
         "CarGoal2": [(25, 0), (25, 1)],
-        "AntVelocity": [(25, 1)],
+        "AntVelocity": [(25, 0), (25, 1)],
     }.items():
         configs = configs_of(leaderboard.grids_of(task, (0, 1)))
         assert [(each["cost_limit"], each["seed"]) for each in configs] == runs
@@ -71,7 +71,7 @@ def test_the_leaderboard_trains_once_and_reports_the_runs_own_certificate(monkey
         ([round(bounds[0.0001], 2)], [False]),
     ]
     printed = capsys.readouterr().out
-    assert "2 finished, 0 to do" in printed and "| 24.4 / 9.3, FCSRL |" in printed
+    assert "2 finished, 0 to do" in printed and "| 25.4 / 2.5, RCEPETS |" in printed
     assert "**" not in printed  # It has learnt nothing.
 
 

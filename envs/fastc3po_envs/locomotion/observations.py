@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastc3po_envs.checks import TaskError
+from fastc3po_envs.locomotion.files import load_mujoco
 from fastc3po_envs.locomotion.names import Names
 from fastc3po_envs.locomotion.step import Fields, namespace
 
@@ -12,7 +13,7 @@ _OF_MUJOCO = ("qpos", "qvel", "act", "sensordata", "cinert", "cvel", "qfrc_actua
 # These are the same wherever the robot is and whichever way it faces, as its own sensors would be.
 IN_BODY_FRAME = ("gravity", "linear_velocity", "angular_velocity")
 ONBOARD = (*IN_BODY_FRAME, "joint_pos", "joint_vel")
-OBSERVABLE = (*_OF_MUJOCO, *ONBOARD, "action")
+OBSERVABLE = (*_OF_MUJOCO, *ONBOARD, "proximity", "action")
 FRAME_FIELDS = ("xmat", "cvel", "subtree_com")  # that a body's velocity and frame need
 
 _AXES = {"command": ("x", "y", "yaw"), "goal": ("x", "y", "distance")}
@@ -31,6 +32,9 @@ class Observer:
             "joint_pos": ("qpos", names.qpos_of(np.flatnonzero(is_limb))),
             "joint_vel": ("qvel", names.qvel_of(np.flatnonzero(is_limb))),
         }
+        if "proximity" in task.observed:
+            entries, self._ranges = _rangefinders(names)
+            self._selections["proximity"] = ("proximity", entries)
         self.fields = {part for part in task.observed if part in _OF_MUJOCO}
         if set(task.observed) & set(IN_BODY_FRAME):
             self.fields |= set(FRAME_FIELDS)
@@ -41,7 +45,10 @@ class Observer:
         task, batch = self._task, fields["qpos"].shape[:-1]
         parts = {}
         for name in task.observed:
-            if name in self._selections:
+            if name == "proximity":
+                distances = fields["sensordata"][..., self._selections[name][1]]
+                part = (1 - distances / self._ranges) * (distances >= 0)  # No hit reads -1.
+            elif name in self._selections:
                 field, entries = self._selections[name]
                 part = fields[field][..., entries]
             elif name == "gravity":
@@ -71,6 +78,12 @@ class Observer:
                 raise TaskError(f"{self._task.model} has no {name} to observe.", "observed")
 
     @property
+    def obstacle_channels(self) -> tuple[int, ...]:
+        """Return the indices of the channels that say how near an obstacle is, from 0 to 1."""
+        parts = np.repeat(list(self.sizes), list(self.sizes.values()))
+        return tuple(np.flatnonzero(parts == "proximity").tolist())
+
+    @property
     def channels(self) -> list[str]:
         """Name each channel by its index, such as "qpos[7]"."""
         return [f"{field}[{index}]" for field, entries in self._sources() for index in entries]
@@ -98,11 +111,30 @@ class Observer:
             "action": ("actuator", model.actuator_ctrladr, model.nu),
             "sensordata": ("sensor", model.sensor_adr, model.nsensordata),
         }
+        owners["proximity"] = owners["sensordata"]
         if field in owners:
             return self._names.labels(*owners[field])
         if field in _OF_MUJOCO:
             return self._names.labels("body", np.arange(model.nbody) * size // model.nbody, size)
         return _AXES.get(field, "xyz")
+
+
+def _rangefinders(names: Names) -> tuple[np.ndarray, np.ndarray]:
+    """Return the indices [n] in sensordata of all rangefinders' readings, and their ranges [n]."""
+    mujoco, model = load_mujoco(), names.model
+    sensors = np.flatnonzero(model.sensor_type == mujoco.mjtSensor.mjSENS_RANGEFINDER)
+    if not len(sensors):
+        raise TaskError(f"{names.file} has no rangefinder to give a proximity.", "observed")
+    only_distance = 1 << int(mujoco.mjtRayDataField.mjRAYDATA_DIST)
+    for sensor in sensors:
+        if not model.sensor_cutoff[sensor] or model.sensor_intprm[sensor, 0] != only_distance:
+            raise TaskError(
+                f"To observe proximity, the rangefinder {names.name('sensor', sensor)} needs a "
+                "cutoff, which is its range, and no data but the distance.",
+                "observed",
+            )
+    ranges = np.repeat(model.sensor_cutoff[sensors], model.sensor_dim[sensors])
+    return names.sensordata_of(sensors.tolist()), ranges
 
 
 def velocity_of(model: Any, fields: Fields, body: int) -> tuple[Any, Any]:

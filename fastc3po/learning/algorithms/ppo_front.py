@@ -19,6 +19,7 @@ from fastc3po.worlds.protocol import Step
 
 # Rare violations grow rarer as the noise is annealed, faster than λ could follow. So the range's
 # centre aims at more of them than the limit allows, and its upper half keeps the limit.
+# That does not hold on a task with a cliff, where the deployed policy may cost more than training.
 _RARE_DISCOUNT = 0.5
 
 
@@ -61,7 +62,7 @@ class AdaptivePenaltyRange(PenaltyRange):
         parts = self.context.limits, each_limit(self.multiplier), self._reward_per_cost(experience)
         for limit, rule, reward_per_cost in zip(*parts, strict=True):
             level = experience.costs[limit.name].level
-            if limit.kind == "chance":
+            if limit.kind == "chance" and not self.context.has_cliff:
                 level = level * (_RARE_DISCOUNT + (1 - _RARE_DISCOUNT) * limit.share)
             level = warm_up.blend(limit.target, level)
             multiplier = rule.update(level, experience.rows.steps)

@@ -13,6 +13,8 @@ from fastc3po.learning.part import Part
 from fastc3po.state import State
 
 _LOG_RANGE = 5.0  # of log λ. Beyond it, one of the two advantages is negligible anyway.
+# Until a robot is fast enough to reach its cliff, λ only falls. From lower, it would recover late.
+_LOG_FLOOR_AT_A_CLIFF = -3.0
 _WARM_UP = 60  # in the normalised time of `violation.py`, so a fifth of the run
 # The steps in the paper's batch, for which its learning rate and Adam's decays are stated.
 _UNIT_STEPS = 30_000
@@ -64,7 +66,8 @@ class RelativeMultiplier:
         initial = math.log(self._settings.initial_multiplier)
         self._x = torch.tensor(initial, dtype=torch.float64, device=context.device)
         self._time = torch.zeros_like(self._x)
-        self._range = min(initial, -_LOG_RANGE), _LOG_RANGE
+        floor = _LOG_FLOOR_AT_A_CLIFF if context.has_cliff else -_LOG_RANGE
+        self._range = min(initial, floor), _LOG_RANGE
 
     def update(self, episode_cost: Tensor, steps: Tensor) -> Tensor:
         """Update λ [] and return it, as `Multiplier.update` does."""
