@@ -28,7 +28,7 @@ _SETTLING_SECONDS = 1.0  # in which a robot that starts at rest reaches its comm
 
 def main(
     quadruped: Path | None = None,
-    seed: int = 61,
+    seed: int = 62,
     runs: Path = Path("runs/robots"),
     out: Path = RESULTS / "robots",
 ) -> None:

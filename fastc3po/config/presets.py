@@ -96,8 +96,6 @@ PRESETS: dict[tuple[str, ...], dict[str, Any]] = {
         "initial_multiplier": 2.0,
         "multiplier_lr": 0.05,  # The penalty must fall in time, or the robot stays far too slow.
     },
-    # A new robot falls or collides in most episodes. A high penalty then teaches it a timid gait.
-    ("locomotion", "ppo-front"): {"initial_multiplier": 0.5, "multiplier_lr": 0.02},
     # One step's noise hardly moves such a robot, so it lasts for two. The policy still acts at every
     # step. That leaves half as many samples, from which it can afford to learn more.
     ("fast control",): {
@@ -113,7 +111,22 @@ PRESETS: dict[tuple[str, ...], dict[str, Any]] = {
         "gamma": lambda task: max(round(math.exp(-task.control_period / 1.15), 3), 0.99),
         "lam": lambda task: min(round(math.exp(-task.control_period / 0.4), 2), 0.97),
     },
-    ("follows commands",): {"worlds": 128, "window": 32, "gamma": 0.98, "lam": 0.9},
+    # While it learns to walk, it speeds by falling. A high penalty would teach it a timid gait.
+    ("can fall", "ppo-front"): {"initial_multiplier": 0.5, "multiplier_lr": 0.02},
+    ("follows commands",): {
+        "worlds": 128,
+        "window": 32,
+        "initial_log_std": -1.55,
+        "peak_noise": 0.21,
+        "policy_lr": lambda task: _robot_policy_lr(task, 0.008),
+        "gamma": 0.98,
+        "lam": 0.9,
+    },
+    # Its reward varies little, so a high penalty on a rare cost would drown it.
+    ("follows commands", "tight limit", "ppo-front"): {
+        "initial_multiplier": 0.15,
+        "multiplier_lr": 0.008,
+    },
     # A wheeled robot's steps are cheap, and obstacles in every direction take many to learn.
     ("drives to goals",): {
         "steps": 6_000_000,
@@ -129,7 +142,10 @@ PRESETS: dict[tuple[str, ...], dict[str, Any]] = {
     ("proximity",): {"lidar_power": 3},
     ("drives to goals", "tight limit"): {"safety_margin": 0.5},
     # Until it is skilled, no penalty keeps such a limit. A faster multiplier would wind up.
-    ("drives to goals", "tight limit", "ppo-front"): {"multiplier_lr": 0.012},
+    ("drives to goals", "tight limit", "ppo-front"): {
+        "initial_multiplier": 0.5,
+        "multiplier_lr": 0.012,
+    },
     # Gymnasium environments, and a user's own simulator.
     ("external",): {
         "steps": 300_000,

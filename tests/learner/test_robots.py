@@ -140,9 +140,9 @@ def test_a_users_copy_of_a_standard_robot_has_the_same_defaults():
 
 def test_a_penalty_does_not_vanish_while_a_robot_is_too_slow_to_cost():
     task = puck(".", speed_limit=100, episode_steps=4)
-    fastc3po.train(task, out="run", cost_limit=2, steps=20_480, worlds=16, window=16, checks=0)
-    multipliers = [row["multiplier"] for row in read_metrics("run")]
-    assert multipliers[0] > 0.3 and multipliers[-1] == pytest.approx(np.exp(-3 - 0.3))
+    run = fastc3po.train(task, out="run", cost_limit=2, steps=40_960, checks=0, **QUICK)
+    multipliers = [row["multiplier"] for row in read_metrics(run)]
+    assert multipliers[0] > 1 and multipliers[-1] == pytest.approx(np.exp(-3 - 0.3))
 
 
 def manual_examples():

@@ -13,6 +13,14 @@ from fastc3po.study.text import printable
 # A task may need a longer or wider run than another, and these defaults follow that. The order
 # matters: variants that differ in their steps or worlds should be named by those alone.
 _BY_SIZE = ("window", "minibatches", "hidden", "least_batch", "steps", "worlds")
+_ROBOT_TAGS = (
+    "locomotion",
+    "fast control",
+    "can fall",
+    "proximity",
+    "drives to goals",
+    "follows commands",
+)
 _BY_NAVIGATION_TASK = settings_changed_by("point", "car", "push", "asymmetric", "hard exploration")
 _BY_FAMILY = ("engine", "physics", "precision")
 _TASK_DEFAULT = "by task"  # shown in a label in place of each task's own default
@@ -103,7 +111,7 @@ def _task_dependent_settings(comparisons: Sequence[Comparison]) -> list[str]:
     if len(is_locomotion) > 1 or len(is_external) > 1:
         names += _BY_FAMILY
     if any(is_locomotion):
-        names += settings_changed_by("locomotion")
+        names += settings_changed_by(*_ROBOT_TAGS)
     if len(is_external) > 1:
         names += settings_changed_by("external")
     return list(dict.fromkeys(names))
