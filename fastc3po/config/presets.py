@@ -96,8 +96,8 @@ PRESETS: dict[tuple[str, ...], dict[str, Any]] = {
         "initial_multiplier": 2.0,
         "multiplier_lr": 0.05,  # The penalty must fall in time, or the robot stays far too slow.
     },
-    # One step's noise hardly moves such a robot, so it lasts for two. The policy still acts at every
-    # step. That leaves half as many samples, from which it can afford to learn more.
+    # One step's noise hardly moves such a robot, so it lasts for two. The policy still acts at
+    # every step. That leaves half as many samples, and time for more epochs on them.
     ("fast control",): {
         "action_repeat": 2,
         "closed_loop": 1.0,
