@@ -51,7 +51,7 @@ def unused_settings(
         (
             not settings.may_join_episodes,
             ["least_batch"],
-            "except on whole episodes of an outside task, with the default estimator and ladder",
+            "except on whole episodes of an external task, with the default estimator and ladder",
         ),
         (
             not settings.anneal,

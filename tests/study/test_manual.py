@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 import tomllib
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import tomli_w
 from PIL import Image
 
 import fastc3po
+from tests.learner.runs import forget
 from tests.study.test_report import read_table
 
 ROOT = Path(__file__).parents[2]
@@ -56,6 +58,43 @@ def test_the_comparison_of_methods(cli):
     assert "Finished 3 of 3 runs" in cli(*sweep, "--side-by-side", 3)
     cli(*report[:2])
     assert [row["limit_kept"] for row in read_table("benchmark")] == ["True"] * 3
+
+
+def python_blocks(page):
+    return re.findall(r"```python\n(.*?)```", text_of(page), re.S)
+
+
+@pytest.fixture
+def save_module(monkeypatch):
+    """Saves a page's first Python block under a module's name, as its reader would."""
+
+    def save(page, name):
+        forget(name)
+        Path(f"{name}.py").write_text(python_blocks(page)[0])
+
+    monkeypatch.setattr(sys, "path", [str(Path.cwd()), *sys.path])
+    return save
+
+
+@pytest.mark.slow
+def test_two_limits_on_a_gymnasium_environment(cli, save_module):
+    """An action a costs 18 a² and earns 20 a, so limits of 8 and 3 allow a return of 21.5."""
+    save_module("docs/gymnasium.md", "pump")
+    for command in commands_of("docs/gymnasium.md")[1:]:
+        cli(*command)
+    certificate = fastc3po.Run("runs/pump").certificate.summary
+    assert certificate["verdict"] == "certified" and 0.85 * 21.5 < certificate["return"] < 21.5
+    assert Path("pump.onnx").exists()
+
+
+@pytest.mark.slow
+def test_a_risk_profile_on_a_readers_own_problem(save_module):
+    """The objective is (1 - 2η) × the share invested."""
+    save_module("docs/risk.md", "invest")
+    exec(python_blocks("docs/risk.md")[1], {})
+    policies = [fastc3po.load(f"runs/{name}") for name in ("neutral", "mild", "strong")]
+    shares = [policy(np.zeros(1, np.float32))[0] for policy in policies]
+    np.testing.assert_allclose(shares, [1, 1, 0], atol=0.05)
 
 
 def test_every_link_leads_to_a_file_and_a_heading():
