@@ -102,13 +102,15 @@ def test_an_ablation_and_another_family_of_tasks_keep_their_statistics_across_ta
         for mirror in (True, False):
             write_run(Path("mirror", f"{task}-{mirror}"), task, scores=scores, mirror=mirror, **own)
     write_run(Path("families", "a"), scores=scores)
+    ant = find_task("AntVelocity")
+    preset = {name: x(ant) if callable(x) else x for name, x in PRESETS["locomotion",].items()}
     write_run(
         Path("families", "b"),
         "AntVelocity",
         scores=scores,
         engine="mujoco",
         mirror=False,
-        **PRESETS["locomotion",] | {"policy_lr": 0.003},
+        **preset | {"steps": 20 * 8192},
     )
     for folder, variants in {"mirror": 2, "families": 1}.items():
         cli("report", folder)
