@@ -39,7 +39,7 @@ _HEADINGS = (
 
 def main(
     tasks: tuple[str, ...] = tuple(BEST),
-    seeds: tuple[int, ...] = (71, 72, 73, 74, 75),
+    seeds: tuple[int, ...] = (81, 82, 83, 84, 85),
     reference_episodes: int = 32,
     ray: str | None = None,
     runs: Path = Path("runs/leaderboard"),
