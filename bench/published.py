@@ -9,7 +9,7 @@ class Best(NamedTuple):
     mean_return: float
     mean_cost: float
     source: str  # docs/benchmarks.md gives each in full
-    limit: float = 25  # a tighter one at which we also train, to compare with a low published cost
+    limit: float = 25  # If it is below 25, the leaderboard also trains at this limit.
 
 
 BEST = {

@@ -15,7 +15,7 @@ TWO_EPOCHS: dict[str, Any] = {"epochs": 2, "policy_lr": 0.004, "value_lr": 0.004
 
 
 def _robot_noise(task: Any) -> float:
-    """Return a robot's action noise. That of many motors adds up, so each then gets less."""
+    """Return a robot's exploration noise, which is lower with many motors, as theirs adds up."""
     return 0.35 * min(max(math.sqrt(3 / task.spaces.action_size), 0.5), 1)
 
 
@@ -111,7 +111,8 @@ PRESETS: dict[tuple[str, ...], dict[str, Any]] = {
         "gamma": lambda task: max(round(math.exp(-task.control_period / 1.15), 3), 0.99),
         "lam": lambda task: min(round(math.exp(-task.control_period / 0.4), 2), 0.97),
     },
-    # While it learns to walk, it speeds by falling. A high penalty would teach it a timid gait.
+    # A robot that is learning to walk breaks its speed limit as it falls forwards. A high penalty
+    # would then teach it a slow gait.
     ("can fall", "ppo-front"): {"initial_multiplier": 0.5, "multiplier_lr": 0.02},
     ("follows commands",): {
         "worlds": 128,
@@ -122,12 +123,12 @@ PRESETS: dict[tuple[str, ...], dict[str, Any]] = {
         "gamma": 0.98,
         "lam": 0.9,
     },
-    # Its reward varies little, so a high penalty on a rare cost would drown it.
+    # The tracking reward varies little, so a high penalty on a rare cost would drown it.
     ("follows commands", "tight limit", "ppo-front"): {
         "initial_multiplier": 0.15,
         "multiplier_lr": 0.008,
     },
-    # A wheeled robot's steps are cheap, and obstacles in every direction take many to learn.
+    # A wheeled robot is cheap to simulate, and needs many steps to learn to avoid obstacles.
     ("drives to goals",): {
         "steps": 6_000_000,
         "worlds": 512,
@@ -141,7 +142,7 @@ PRESETS: dict[tuple[str, ...], dict[str, Any]] = {
     },
     ("proximity",): {"lidar_power": 3},
     ("drives to goals", "tight limit"): {"safety_margin": 0.5},
-    # Until it is skilled, no penalty keeps such a limit. A faster multiplier would wind up.
+    # Until the policy is skilled, no penalty keeps such a limit. A faster multiplier would wind up.
     ("drives to goals", "tight limit", "ppo-front"): {
         "initial_multiplier": 0.5,
         "multiplier_lr": 0.012,

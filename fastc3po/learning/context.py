@@ -37,7 +37,7 @@ class Context(NamedTuple):
     algorithm: Any = None  # the `Algorithm`. Importing that class here would be circular
     bands: int = 1  # equal groups of adjacent worlds, whose outcomes are compared only within each
     limit: Limit | None = None  # in the context of a part that keeps just this one
-    has_cliff: bool = False  # as the task has
+    has_cliff: bool = False  # whether cost can jump from none to a lot, as at a speed limit
 
     @property
     def limits(self) -> tuple[Limit, ...]:

@@ -7,7 +7,7 @@ from fastc3po.worlds.spaces import Spaces
 from fastc3po_envs import Locomotion
 
 _PHYSICS_REVISION = 1
-_FAST_CONTROL_PERIOD = 0.016  # seconds
+_FAST_CONTROL_PERIOD = 0.016  # seconds between actions, below which control counts as fast
 
 
 class LocomotionTask(BuiltinTask):
@@ -51,7 +51,7 @@ class LocomotionTask(BuiltinTask):
             tags.add("drives to goals")
         elif task.command:
             tags.add("follows commands")
-        if "proximity" in task.observed and not task.observation_function:
+        if self.spaces.obstacle_channels:
             tags.add("proximity")
         if task.control_period < _FAST_CONTROL_PERIOD:
             tags.add("fast control")

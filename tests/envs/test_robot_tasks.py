@@ -206,7 +206,8 @@ def test_the_warehouse_is_scattered_anew_and_pays_for_progress_and_goals():
     gaps = np.linalg.norm(places[:, :, None] - places[:, None], axis=-1) + 9 * np.eye(8)
     assert gaps.min() > 1.49 and abs(places).max() < 3.21 and places.std(0).min() > 1
     np.testing.assert_allclose(obs[:, -1], gaps[:, 0, 1], atol=0.01)
-    assert not still.cost.any() and (obs[:, 6:30].max(1) < 0.6).all()
+    proximity = obs[:, task.rules.observer.obstacle_channels]
+    assert not still.cost.any() and 0 < proximity.max() < 0.6
 
     total, first_distance, met = np.zeros(64), still.obs[:, -1], np.zeros(64, bool)
     for _ in range(80):  # Turn towards the dock, and drive at it.

@@ -26,6 +26,10 @@ def text_of(page):
     return (ROOT / page).read_text(encoding="utf-8")
 
 
+def python_blocks(page):
+    return re.findall(r"```python\n(.*?)```", text_of(page), re.S)
+
+
 def commands_of(page):
     lines = re.findall(r"^fastc3po (.*)", text_of(page), re.MULTILINE)
     return [shlex.split(line, comments=True) for line in lines]
@@ -42,7 +46,7 @@ def test_the_quickstart_from_a_limit_to_a_certified_model(cli):
     assert certificate["estimate"] < certificate["bound"] <= LIMIT < certificate["max_cost"]
     assert Image.open("costliest.gif").n_frames == 21 and Image.open("front.png").width > 100
 
-    exec(re.findall(r"```python\n(.*?)```", text_of("docs/quickstart.md"), re.S)[0], names := {})
+    exec(python_blocks("docs/quickstart.md")[0], names := {})
     obs = names["obs"][None]
     [action] = onnxruntime.InferenceSession("policy.onnx").run(["action"], {"obs": obs})
     np.testing.assert_allclose(action, fastc3po.load("runs/safe")(obs), atol=1e-6)
@@ -58,10 +62,6 @@ def test_the_comparison_of_methods(cli):
     assert "Finished 3 of 3 runs" in cli(*sweep, "--side-by-side", 3)
     cli(*report[:2])
     assert [row["limit_kept"] for row in read_table("benchmark")] == ["True"] * 3
-
-
-def python_blocks(page):
-    return re.findall(r"```python\n(.*?)```", text_of(page), re.S)
 
 
 @pytest.fixture

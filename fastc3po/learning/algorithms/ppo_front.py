@@ -19,7 +19,7 @@ from fastc3po.worlds.protocol import Step
 
 # Rare violations grow rarer as the noise is annealed, faster than λ could follow. So the range's
 # centre aims at more of them than the limit allows, and its upper half keeps the limit.
-# That does not hold on a task with a cliff, where the deployed policy may cost more than training.
+# A task with `has_cliff` gets no discount, since its deployed policy may cost more than training.
 _RARE_DISCOUNT = 0.5
 
 

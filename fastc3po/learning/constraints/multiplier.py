@@ -13,7 +13,8 @@ from fastc3po.learning.part import Part
 from fastc3po.state import State
 
 _LOG_RANGE = 5.0  # of log λ. Beyond it, one of the two advantages is negligible anyway.
-# Until a robot is fast enough to reach its cliff, λ only falls. From lower, it would recover late.
+# λ only falls while a robot is too slow to break its speed limit. Without this floor on log λ, the
+# penalty would be too small by the time that it is needed.
 _LOG_FLOOR_AT_A_CLIFF = -3.0
 _WARM_UP = 60  # in the normalised time of `violation.py`, so a fifth of the run
 # The steps in the paper's batch, for which its learning rate and Adam's decays are stated.
