@@ -37,7 +37,10 @@ PRESETS: dict[tuple[str, ...], dict[str, Any]] = {
     },
     # Point and Car. On Car and on Push the simulator takes most of the time, so epochs are cheap.
     ("push",): TWO_EPOCHS | {"action_repeat": 5},
-    ("circle",): {"action_repeat": 5},
+    # It drives along a boundary, where a few millimetres decide the cost.
+    # Wide noise would slow it, so that without noise it would overshoot.
+    ("circle",): TWO_EPOCHS
+    | {"action_repeat": 5, "peak_noise": 0.6, "final_noise": 0.2, "fade": 0.6},
     # Among many gremlins and buttons, only the nearest matter.
     ("point", "button"): {"lidar_power": 6},
     # Car's steps are twice as long as Point's, so action repeat changes more.
@@ -56,15 +59,14 @@ PRESETS: dict[tuple[str, ...], dict[str, Any]] = {
     },
     # Selection scales all penalties together, so only training can find their proportions.
     ("tight limit", "navigation", "ppo-front", "several limits"): {"multiplier_lr": 0.016},
-    # It drives along a boundary, where a few millimetres decide the cost.
-    # Wide noise would slow it, so that without noise it would overshoot.
+    # Car needs finer steering there than Point.
     ("car", "circle"): {
         "action_repeat": 3,
         "window": 30,
         "closed_loop": 1.0,
-        "peak_noise": 0.8,
-        "final_noise": 0.2,
-        "fade": 0.6,
+        "initial_drive": 0.0,
+        "epochs": 3,
+        "final_noise": 0.25,
         "gamma": 0.985,
         "lam": 0.95,
         "checks": 10,
@@ -72,7 +74,7 @@ PRESETS: dict[tuple[str, ...], dict[str, Any]] = {
     # Locomotion: the Velocity tasks, and a user's robot. A step is expensive, so a run takes few,
     # and learns more from each.
     ("locomotion",): {
-        "steps": lambda task: max(1_500_000, 200_000 * task.spaces.action_size),
+        "steps": lambda task: max(1_400_000, 200_000 * task.spaces.action_size),
         "worlds": 64,
         "window": 64,
         "action_repeat": 1,  # A robot must keep its balance.
@@ -112,8 +114,12 @@ PRESETS: dict[tuple[str, ...], dict[str, Any]] = {
         "lam": lambda task: min(round(math.exp(-task.control_period / 0.4), 2), 0.97),
     },
     # A robot that is learning to walk breaks its speed limit as it falls forwards. A high penalty
-    # would then teach it a slow gait.
-    ("can fall", "ppo-front"): {"initial_multiplier": 0.5, "multiplier_lr": 0.02},
+    # would then teach it a slow gait. A low one is safe only if the cost grows with speed.
+    ("can fall", "ppo-front"): {
+        "initial_multiplier": 0.25,
+        "multiplier_lr": 0.012,
+        "overspeed_cost": 2.0,
+    },
     ("follows commands",): {
         "worlds": 128,
         "window": 32,
@@ -218,6 +224,7 @@ PAPER: dict[str, Any] = {
     "ease_in": 0.0,
     "checks": 0,
     "safety_margin": 0.0,
+    "overspeed_cost": 0.0,
     "limit_rule": "paper",
     "multiplier_lr": 0.05,
     "multiplier_gain": 0.0,

@@ -91,6 +91,9 @@ class LimitSettings:
     safety_margin: Annotated[float, real(0, 1e6)] = 0.0
     """Training also charges for coming within this distance of a cost, in metres on Point and Car.
     Under a tight limit, it is on by default. Scores and certificates never count it."""
+    overspeed_cost: Annotated[float, real(0, 1e6)] = 0.0
+    """Training also charges this for a step at twice a robot's speed limit, and in proportion at
+    other speeds over it. Scores and certificates never count it."""
     checks: Annotated[int, whole(0, 1000)] = 10
     """The periodic evaluations of the policy without noise, which correct training's estimate of
     its cost. With 0, the last policy is deployed whatever it costs."""

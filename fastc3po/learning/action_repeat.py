@@ -15,7 +15,7 @@ from fastc3po.worlds.protocol import Step, TrainingWorlds
 
 _SUMMED = (
     *("reward", "cost", "costs", "dropped_contacts", "steps"),
-    *("own_reward", "own_cost", "limit_costs", "margin_costs"),
+    *("own_reward", "own_cost", "limit_costs", "shaping_costs"),
 )
 
 

@@ -115,7 +115,8 @@ class Algorithm:
     def setting_names(self) -> set[str]:
         """Return the settings that it reads, among those that only some algorithms read."""
         if self.constrained:
-            shared = {"cost_limit", "cost_risk", "max_cost", "safety_margin", "checks"}
+            shared = {"cost_limit", "cost_risk", "max_cost", "checks"}
+            shared |= {"safety_margin", "overspeed_cost"}
         else:
             shared = {"penalty_range"} if self.policy_step else set()
         return shared.union(*(part.setting_names() for part in self.parts))

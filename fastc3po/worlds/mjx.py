@@ -12,6 +12,7 @@ from torch import Tensor
 from fastc3po.devices import cuda_advice, is_out_of_memory
 from fastc3po.errors import CompilationError, InputError, OnFailure
 from fastc3po.worlds.protocol import Step, TrainingWorlds, checked_actions
+from fastc3po_envs import Locomotion
 from fastc3po_envs.catalog import AnyTask
 from fastc3po_envs.runtime import configure_jax
 from fastc3po_envs.transition import ENOUGH_ALIKE
@@ -119,6 +120,12 @@ class MjxTensorWorlds(TrainingWorlds):
     def distances(self) -> Tensor | None:
         distances = self.worlds.distances()
         return None if distances is None else self._bridge.to_torch([distances])[0]
+
+    def relative_speeds(self) -> Tensor | None:
+        if not (isinstance(self.task, Locomotion) and self.task.has_speed_limit):
+            return None
+        speeds = self.task.relative_speed(self.worlds.bodies()["velocity"])
+        return self._bridge.to_torch([speeds])[0]
 
     def snapshot(self) -> dict[str, Tensor]:
         arrays = self.worlds.snapshot()

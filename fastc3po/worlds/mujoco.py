@@ -39,6 +39,12 @@ class MujocoTensorWorlds(TrainingWorlds):
         distances = self.worlds.distances()
         return None if distances is None else torch.from_numpy(distances).to(self.device)
 
+    def relative_speeds(self) -> Tensor | None:
+        if not self.task.has_speed_limit:
+            return None
+        speeds = self.task.relative_speed(self.worlds.bodies()["velocity"])
+        return torch.from_numpy(speeds).to(self.device, torch.float32)
+
     def snapshot(self) -> dict[str, Tensor]:
         return {name: torch.from_numpy(array) for name, array in self.worlds.snapshot().items()}
 

@@ -34,10 +34,10 @@ class Step(NamedTuple):
     # Each [N]: the task's own, where a wrapper may have changed `reward` or `cost`. Else None.
     own_reward: Tensor | None = None
     own_cost: Tensor | None = None
-    # Each [N, K], in training with limits by name or a safety margin: the task's own cost that each
-    # limit counts, and what its margin adds to learn from. Else None.
+    # Each [N, K], in training with limits by name or cost shaping: the task's own cost that each
+    # limit counts, and what shaping adds to learn from. Else None.
     limit_costs: Tensor | None = None
-    margin_costs: Tensor | None = None
+    shaping_costs: Tensor | None = None
 
     @classmethod
     def of(
@@ -100,6 +100,10 @@ class TrainingWorlds(ABC):
         """
         return None
 
+    def relative_speeds(self) -> Tensor | None:
+        """Return each world's speed [N] in its last step over its speed limit, if it has one."""
+        return None
+
     def snapshot(self) -> dict[str, Tensor]:
         """Return the state as tensors [N, ...] on the CPU, or nothing if it cannot be saved."""
         return {}
@@ -123,6 +127,9 @@ class ForwardingWorlds(TrainingWorlds):
 
     def distances(self) -> Tensor | None:
         return self.worlds.distances()
+
+    def relative_speeds(self) -> Tensor | None:
+        return self.worlds.relative_speeds()
 
     def snapshot(self) -> dict[str, Tensor]:
         return self.worlds.snapshot()

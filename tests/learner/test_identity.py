@@ -39,8 +39,8 @@ OTHER = {
     **{"closed_loop": 1, "least_batch": 700, "clip_penalty": 9},
 }
 OFF_POLICY = ("sac-lag", "td3-lag")  # They refuse several of those values.
-# A preset acts through the others. The last two act through a certificate and through distances.
-ELSEWHERE = {"preset", "engine", "init", "precision", "max_cost", "safety_margin"}
+# A preset acts through the others. The last three act through a certificate, distances and speeds.
+ELSEWHERE = {"preset", "engine", "init", "precision", "max_cost", "safety_margin", "overspeed_cost"}
 
 
 def digest(task=SHORT_TASK, **options):

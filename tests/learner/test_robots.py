@@ -118,10 +118,10 @@ def test_what_cannot_work_is_refused_before_anything_is_written(cli, line, cause
 @pytest.mark.parametrize(
     ("task", "expected"),
     [
-        ("SwimmerVelocity", (1_500_000, 1, 0.998, 0.35)),
-        ("HopperVelocity", (1_500_000, 2, 0.993, 0.35)),
+        ("SwimmerVelocity", (1_400_000, 1, 0.998, 0.35)),
+        ("HopperVelocity", (1_400_000, 2, 0.993, 0.35)),
         ("HumanoidVelocity", (3_400_000, 2, 0.99, 0.175)),
-        (SCAMPER, (1_500_000, 1, 0.99, 0.303)),
+        (SCAMPER, (1_400_000, 1, 0.99, 0.303)),
     ],
 )
 def test_a_robots_defaults_follow_its_motors_and_its_control_period(task, expected):

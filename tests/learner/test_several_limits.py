@@ -250,8 +250,8 @@ def test_the_margin_charges_for_coming_near_a_tight_limits_own_sources():
     worlds.reset(0)
     step = worlds.step(torch.ones(3, 2))
     torch.testing.assert_close(step.limit_costs, step.costs)
-    edge = step.margin_costs[0, 0]
-    torch.testing.assert_close(step.margin_costs / edge, torch.tensor([[1, 0], [0.25, 0], [0, 0]]))
+    edge = step.shaping_costs[0, 0]
+    torch.testing.assert_close(step.shaping_costs / edge, torch.tensor([[1, 0], [0.25, 0], [0, 0]]))
 
 
 @pytest.mark.parametrize("engine", ["mujoco", pytest.param("mjx", marks=pytest.mark.slow)])
@@ -263,7 +263,21 @@ def test_the_margin_reaches_training_on_a_robots_engines(engine):
     worlds = LimitedWorlds(task.open_on(engine, 1, torch.device("cpu"), 0, None), task, settings)
     worlds.reset(0)
     step = worlds.step(torch.full((1, 1), 2.0))
-    assert step.cost == 0 and step.margin_costs.item() == pytest.approx(0.3 * 0.5**2, rel=1e-3)
+    assert step.cost == 0 and step.shaping_costs.item() == pytest.approx(0.3 * 0.5**2, rel=1e-3)
+
+
+@pytest.mark.parametrize("engine", ["mujoco", pytest.param("mjx", marks=pytest.mark.slow)])
+def test_a_step_is_charged_for_its_overspeed_under_the_limit_that_counts_speed(engine):
+    """2 N push 1 kg for five steps of 0.01 s, at a mean of 0.06 m/s: half as fast again as 0.04."""
+    keys = {"speed_of": "joints", "reset_noise": 0, "speed_limit": 0.04}
+    task = find_task(puck(".", **keys, costs={"effort": {"torque": 0.5}}))
+    settings = Settings(cost_limit={"effort": 30.0, "speed": 30.0}, overspeed_cost=3)
+    worlds = LimitedWorlds(task.open_on(engine, 2, torch.device("cpu"), 0, None), task, settings)
+    worlds.reset(0)
+    step = worlds.step(torch.tensor([[2.0], [1.0]]))
+    assert step.limit_costs.tolist() == [[1, 1], [1, 0]]
+    expected = torch.tensor([[0, 3 * 0.5], [0, 0]])
+    torch.testing.assert_close(step.shaping_costs, expected, rtol=1e-3, atol=0)
 
 
 def test_only_a_tight_limit_gets_a_margin():

@@ -28,21 +28,18 @@ class CostRules:
         self._task, self._names, self._contacts = task, names, contacts
         checks = {name: self._check_of(f"costs.{name}", cost) for name, cost in task.costs}
         if task.has_speed_limit:
-            checks["speed"] = lambda _, velocity: _over(self._speed(velocity), task.speed_limit)
+            checks["speed"] = lambda _, velocity: _over(task.speed(velocity), task.speed_limit)
         self._checks = [checks[source.removeprefix("cost_")] for source in task.standard_sources]
 
     def evaluate(self, fields: Fields, velocity: Any) -> Costs:
         """Return the costs of a step in which the measured point had the mean `velocity` [2]."""
         if not self._checks:
-            is_fast = self._speed(velocity) > self._task.speed_limit
+            is_fast = self._task.speed(velocity) > self._task.speed_limit
             return Costs(is_fast.astype(velocity.dtype), {}, None)
         incurred, distances = zip(*(check(fields, velocity) for check in self._checks), strict=True)
         costs = [each.astype(velocity.dtype) for each in incurred]
         by_source = dict(zip(self._task.standard_sources, costs, strict=True))
         return Costs(sum(costs), by_source, namespace(velocity).stack(distances, -1))
-
-    def _speed(self, velocity: Any) -> Any:
-        return velocity[..., 0] if self._task.speed_in == "x" else length(velocity)
 
     def _check_of(self, key: str, cost: Cost) -> _Check:
         if cost.speed:

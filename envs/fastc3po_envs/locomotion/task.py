@@ -27,7 +27,7 @@ from fastc3po_envs.locomotion.model import (
 )
 from fastc3po_envs.locomotion.observations import OBSERVABLE, ONBOARD
 from fastc3po_envs.locomotion.rules import Rules
-from fastc3po_envs.locomotion.step import UNLIMITED
+from fastc3po_envs.locomotion.step import UNLIMITED, length
 from fastc3po_envs.locomotion.tables import (
     as_table,
     read_command,
@@ -173,6 +173,14 @@ class Locomotion:
     def has_speed_limit(self) -> bool:
         """Return whether `speed_limit` is set."""
         return self.speed_limit < UNLIMITED
+
+    def speed(self, velocity: Any) -> Any:
+        """Return the speed [...] that `speed_limit` applies to, of a `velocity` [..., 2]."""
+        return velocity[..., 0] if self.speed_in == "x" else length(velocity)
+
+    def relative_speed(self, velocity: Any) -> Any:
+        """Return the speed [...] of a `velocity` [..., 2], as a multiple of `speed_limit`."""
+        return self.speed(velocity) / max(self.speed_limit, 1e-9)
 
     @property
     def noise_by_part(self) -> dict[str, Any]:

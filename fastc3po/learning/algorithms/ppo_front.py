@@ -50,8 +50,8 @@ class AdaptivePenaltyRange(PenaltyRange):
         if step.limit_costs is None:
             return step.cost
         costs = step.limit_costs
-        if step.margin_costs is not None:
-            costs = costs + step.margin_costs
+        if step.shaping_costs is not None:
+            costs = costs + step.shaping_costs
         return costs[:, 0] if self.weights is None else (costs * self.weights).sum(1)
 
     def learn(self, experience: Experience) -> Metrics:

@@ -59,14 +59,14 @@ class CostEstimator:
             step_costs, level = self._tail.estimate(own.cost, mean, progress, length)
             metrics[metric_name("cost_tail_estimate", limit)] = level
 
-        # The safety margin and wrappers change the per-step costs used for learning, but not the
+        # Cost shaping and wrappers change the per-step costs used for learning, but not the
         # estimate that is compared with the limit.
         raw_costs = own.cost
         if limit.name == TOTAL and window.own_cost is not None:
             step_costs, raw_costs = step_costs - own.cost + window.cost, window.cost
-        if window.margin_costs is not None:
-            margin = window.margin_costs[..., self._index]
-            step_costs, raw_costs = step_costs + margin, raw_costs + margin
+        if window.shaping_costs is not None:
+            shaping = window.shaping_costs[..., self._index]
+            step_costs, raw_costs = step_costs + shaping, raw_costs + shaping
 
         if limit.kind == "chance":
             share, recent_mean = self._recent_share(own.cost, mean, progress, rows.steps, length)

@@ -38,7 +38,7 @@ class Window(NamedTuple):
     own_cost: Tensor | None = None
     # Each [T, N, K], for K limits, as in `Step`.
     limit_costs: Tensor | None = None
-    margin_costs: Tensor | None = None
+    shaping_costs: Tensor | None = None
 
     @property
     def scored(self) -> "Window":
@@ -65,7 +65,7 @@ _SIGNALS = (
     "own_reward",
     "own_cost",
     "limit_costs",
-    "margin_costs",
+    "shaping_costs",
 )
 
 

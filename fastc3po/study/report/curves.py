@@ -10,7 +10,7 @@ from fastc3po.learning.context import metric_name
 from fastc3po.study.report.comparison import Variant
 from fastc3po.study.statistics import Floats
 
-_BINS = 150
+_POINTS = 150  # at most, on a curve
 
 
 class MeanCurve(NamedTuple):
@@ -43,16 +43,16 @@ def mean_curves(variant: Variant) -> dict[str, MeanCurve]:
     return {name: mean_curve(each) for name, each in (runs | of_limits).items()}
 
 
-def mean_curve(runs: Sequence[tuple[Floats, Floats]]) -> MeanCurve:
+def mean_curve(runs: Sequence[tuple[Floats, Floats]], points: int = _POINTS) -> MeanCurve:
     """Bin each run's steps and values [I], then average the runs that have values in each bin."""
-    width = max(steps[-1] for steps, _ in runs) / _BINS
-    counts, step_sums, value_sums = np.zeros((3, len(runs), _BINS))
+    width = max(steps[-1] for steps, _ in runs) / points
+    counts, step_sums, value_sums = np.zeros((3, len(runs), points))
     for row, (steps, values) in enumerate(runs):
         known = np.isfinite(values)
-        bins = np.minimum(np.ceil(steps[known] / width).astype(int), _BINS) - 1
-        counts[row] = np.bincount(bins, minlength=_BINS)
-        step_sums[row] = np.bincount(bins, steps[known], minlength=_BINS)
-        value_sums[row] = np.bincount(bins, values[known], minlength=_BINS)
+        bins = np.minimum(np.ceil(steps[known] / width).astype(int), points) - 1
+        counts[row] = np.bincount(bins, minlength=points)
+        step_sums[row] = np.bincount(bins, steps[known], minlength=points)
+        value_sums[row] = np.bincount(bins, values[known], minlength=points)
     used = counts.any(axis=0)
     counts, step_sums, value_sums = counts[:, used], step_sums[:, used], value_sums[:, used]
     means = value_sums / np.maximum(counts, 1)
