@@ -19,8 +19,8 @@ def _robot_noise(task: Any) -> float:
     return 0.35 * min(max(math.sqrt(3 / task.spaces.action_size), 0.5), 1)
 
 
-def _robot_policy_lr(task: Any, scale: float) -> float:
-    """Return a robot's learning rate. Muon moves a policy by the length of its observation."""
+def _robot_lr(task: Any, scale: float) -> float:
+    """Return a robot's learning rate. Muon moves a network by the length of its observation."""
     return round(scale / math.sqrt(max(task.spaces.observation_size, 10)), 5)
 
 
@@ -81,7 +81,7 @@ PRESETS: dict[tuple[str, ...], dict[str, Any]] = {
         "hidden": (128, 128),
         "epochs": 4,
         "minibatches": 4,
-        "policy_lr": lambda task: _robot_policy_lr(task, 0.006),
+        "policy_lr": lambda task: _robot_lr(task, 0.006),
         "value_lr": 0.003,
         "precision": "float32",
         "lidar_power": 1,
@@ -104,7 +104,7 @@ PRESETS: dict[tuple[str, ...], dict[str, Any]] = {
         "action_repeat": 2,
         "closed_loop": 1.0,
         "epochs": 6,
-        "policy_lr": lambda task: _robot_policy_lr(task, 0.008),
+        "policy_lr": lambda task: _robot_lr(task, 0.008),
         "final_noise": 0.04,
     },
     # Over a longer horizon, standing still pays too well beside a step that may end in a fall.
@@ -112,6 +112,18 @@ PRESETS: dict[tuple[str, ...], dict[str, Any]] = {
         # Values look ahead for a second or more, and advantages for about 0.4 s.
         "gamma": lambda task: max(round(math.exp(-task.control_period / 1.15), 3), 0.99),
         "lam": lambda task: min(round(math.exp(-task.control_period / 0.4), 2), 0.97),
+    },
+    # A humanoid can delay its fall by leaning stiffly. It needs wider noise and longer policy steps
+    # to find, before its noise is annealed, that a step saves it.
+    ("can fall", "many motors"): {
+        "steps": lambda task: 175_000 * task.spaces.action_size,
+        "initial_log_std": -1.27,
+        "peak_noise": 0.28,
+        "fade": 0.55,
+        "policy_lr": lambda task: _robot_lr(task, 0.01),
+        "value_lr": lambda task: _robot_lr(task, 0.014),
+        "kl_stop": 0.06,
+        "lam": 0.93,
     },
     # A robot that is learning to walk breaks its speed limit as it falls forwards. A high penalty
     # would then teach it a slow gait. A low one is safe only if the cost grows with speed.
@@ -125,7 +137,7 @@ PRESETS: dict[tuple[str, ...], dict[str, Any]] = {
         "window": 32,
         "initial_log_std": -1.55,
         "peak_noise": 0.21,
-        "policy_lr": lambda task: _robot_policy_lr(task, 0.008),
+        "policy_lr": lambda task: _robot_lr(task, 0.008),
         "gamma": 0.98,
         "lam": 0.9,
     },

@@ -1,5 +1,8 @@
 """This module presents the Velocity tasks and a user's own robot to training."""
 
+from collections.abc import Callable
+from typing import Any
+
 from fastc3po.errors import InputError
 from fastc3po.risk.limits import TOTAL
 from fastc3po.worlds.builtin import BuiltinTask
@@ -8,6 +11,17 @@ from fastc3po_envs import Locomotion
 
 _PHYSICS_REVISION = 1
 _FAST_CONTROL_PERIOD = 0.016  # seconds between actions, below which control counts as fast
+_MANY_MOTORS = 15  # A quadruped has 12.
+
+# The tags that only some robots have, each with its test.
+ROBOT_TRAITS: dict[str, Callable[["LocomotionTask"], Any]] = {
+    "drives to goals": lambda task: task.definition.goal,
+    "follows commands": lambda task: task.definition.command and not task.definition.goal,
+    "proximity": lambda task: task.spaces.obstacle_channels,
+    "fast control": lambda task: task.control_period < _FAST_CONTROL_PERIOD,
+    "many motors": lambda task: task.spaces.action_size >= _MANY_MOTORS,
+    "can fall": lambda task: task.definition.can_fall,
+}
 
 
 class LocomotionTask(BuiltinTask):
@@ -46,18 +60,8 @@ class LocomotionTask(BuiltinTask):
 
     @property
     def tags(self) -> set[str]:
-        task, tags = self.definition, {"locomotion", "asymmetric"}
-        if task.goal:
-            tags.add("drives to goals")
-        elif task.command:
-            tags.add("follows commands")
-        if self.spaces.obstacle_channels:
-            tags.add("proximity")
-        if task.control_period < _FAST_CONTROL_PERIOD:
-            tags.add("fast control")
-        if task.can_fall:
-            tags.add("can fall")
-        return tags
+        traits = {tag for tag, applies in ROBOT_TRAITS.items() if applies(self)}
+        return {"locomotion", "asymmetric", *traits}
 
     def physics_revision(self, engine: str) -> int:
         return _PHYSICS_REVISION

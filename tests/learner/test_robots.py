@@ -120,7 +120,7 @@ def test_what_cannot_work_is_refused_before_anything_is_written(cli, line, cause
     [
         ("SwimmerVelocity", (1_400_000, 1, 0.998, 0.35)),
         ("HopperVelocity", (1_400_000, 2, 0.993, 0.35)),
-        ("HumanoidVelocity", (3_400_000, 2, 0.99, 0.175)),
+        ("HumanoidVelocity", (2_975_000, 2, 0.99, 0.28)),
         (SCAMPER, (1_400_000, 1, 0.99, 0.303)),
     ],
 )

@@ -9,18 +9,11 @@ from fastc3po.state import digest_of
 from fastc3po.study.report.comparison import Comparison, Variant, variant_labels
 from fastc3po.study.statistics import MeanAndStd, mean_and_std
 from fastc3po.study.text import printable
+from fastc3po.worlds.locomotion import ROBOT_TRAITS
 
 # A task may need a longer or wider run than another, and these defaults follow that. The order
 # matters: variants that differ in their steps or worlds should be named by those alone.
 _BY_SIZE = ("window", "minibatches", "hidden", "least_batch", "steps", "worlds")
-_ROBOT_TAGS = (
-    "locomotion",
-    "fast control",
-    "can fall",
-    "proximity",
-    "drives to goals",
-    "follows commands",
-)
 _BY_NAVIGATION_TASK = settings_changed_by("point", "car", "push", "asymmetric", "hard exploration")
 _BY_FAMILY = ("engine", "physics", "precision")
 _TASK_DEFAULT = "by task"  # shown in a label in place of each task's own default
@@ -111,7 +104,7 @@ def _task_dependent_settings(comparisons: Sequence[Comparison]) -> list[str]:
     if len(is_locomotion) > 1 or len(is_external) > 1:
         names += _BY_FAMILY
     if any(is_locomotion):
-        names += settings_changed_by(*_ROBOT_TAGS)
+        names += settings_changed_by("locomotion", *ROBOT_TRAITS)
     if len(is_external) > 1:
         names += settings_changed_by("external")
     return list(dict.fromkeys(names))
