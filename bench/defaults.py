@@ -21,7 +21,6 @@ _ROWS: dict[str, dict[str, Any]] = {
     "CarButton2": {"task": "CarButton2"},
     "PointPush2": {"task": "PointPush2"},
     "limit": {"task": "PointButton2", "cost_limit": 25, "seed": _MORE_SEEDS},
-    "CarCircle2": {"task": "CarCircle2", "cost_limit": 25, "seed": [26, 27, 28, 29, 30]},
     "50M-steps": {"task": "PointButton2", "cost_limit": 25, "steps": "50M"},
 }
 

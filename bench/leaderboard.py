@@ -64,7 +64,7 @@ def main(
         finished_runs([grid for each in grids.values() for grid in each], runs, ray)
     for task in tasks:
         found = finished_runs(grids[task], runs, None)
-        rows = [_row(task, results) for results in found]
+        rows = [row_of(task, results) for results in found]
         if reference_episodes:
             rows[0]["reference"] = in_reference(found[0][-1], reference_episodes)
         save(task, device_of(found[0][0]), rows, out, ("task", "limit", "return", "cost", "bound"))
@@ -107,7 +107,7 @@ def table(folder: Path) -> str:
     return markdown(_HEADINGS, rows)
 
 
-def _row(task: str, results: Sequence[RunResult]) -> Row:
+def row_of(task: str, results: Sequence[RunResult]) -> Row:
     """Summarise one task and limit, in lists with an entry for each seed."""
     scores = [result.scores for result in results if result.scores]
     certificates = [result.certificate.summary for result in results if result.certificate]

@@ -18,6 +18,7 @@ from rich.console import Console
 from rich.table import Table
 
 RESULTS = Path(__file__).parent / "results"
+DOCS = Path(__file__).parents[1] / "docs"
 _LIBRARIES = ("gymnasium", "jax", "mujoco-mjx", "numba", "numpy", "torch", "triton")
 
 

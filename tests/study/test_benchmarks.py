@@ -1,19 +1,16 @@
-"""The leaderboard and Table 1: which runs they ask for, and what they make of them."""
+"""The leaderboard and longer runs: which runs they ask for, and what they make of them."""
 
 import json
 import tomllib
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import fastc3po
-from bench import leaderboard, paper
-from bench.published import BEST, TABLE_1_TASKS
+from bench import leaderboard, longer
+from bench.published import BEST
 from bench.sweeps import trials_of
-from fastc3po.study.results import read_result
 from fastc3po_envs.catalog import STANDARD_TASKS
-from tests.study.synthetic import write_run
 
 DOCS = Path(__file__).parents[2] / "docs" / "benchmarks.md"
 
@@ -22,30 +19,11 @@ def configs_of(grids):
     return [tomllib.loads(trial.config) for grid in grids for trial in trials_of(grid)]
 
 
-def test_table_1_has_eleven_different_rows_that_change_only_the_objective():
-    configs = configs_of(paper.grids_of(TABLE_1_TASKS[0], [3]))
-    assert len({(each["algo"], each["risk"]) for each in configs}) == 11
-    assert {key for each in configs for key in each} == {"task", "seed", "engine", "algo", "risk"}
-
-
-def test_a_row_of_table_1_pools_its_seeds_outcomes():
-    scores = [(np.arange(4) + 10 + 10 * seed, [20] * 4) for seed in range(2)]
-    folders = [write_run(Path(str(seed)), seed=seed, scores=x) for seed, x in enumerate(scores)]
-    row = paper.summary([*map(read_result, folders)])
-    assert (row["seed_means"], row["minutes"]) == ([10.5, 20.5], [1, 1])
-    assert (row["mean"], row["cost"], row["q05"][0]) == ([15.5, -48.03, 79.03], [20, 20, 20], 9.35)
-
-
-def test_the_interval_of_a_cost_in_table_1_stops_at_0():
-    folders = [write_run(Path(str(seed)), seed=seed, scores=[[0], [4 * seed]]) for seed in range(2)]
-    assert paper.summary([*map(read_result, folders)])["cost"] == [2, 0, 27.41]
-
-
 def test_the_leaderboard_has_every_task_with_a_cost_and_adds_a_published_limit():
     navigation = {name for name in STANDARD_TASKS if name[-1] in "12"}
     assert len(BEST) == 22 and len(navigation) == 16 and navigation < BEST.keys()
     for task, runs in {
-        "CarGoal1": [(25, 0), (25, 1), (10, 1)],
+        "PointGoal2": [(25, 0), (25, 1), (10, 1)],
         "CarGoal2": [(25, 0), (25, 1)],
         "AntVelocity": [(25, 0), (25, 1)],
     }.items():
@@ -75,12 +53,26 @@ def test_the_leaderboard_trains_once_and_reports_the_runs_own_certificate(monkey
     assert "**" not in printed  # It has learnt nothing.
 
 
-@pytest.mark.parametrize(("bench", "folder"), [(leaderboard, "leaderboard"), (paper, "paper")])
-def test_the_docs_show_each_table_as_it_was_measured(bench, folder):
-    assert bench.table(bench.RESULTS / folder) + "\n\n" in DOCS.read_text(encoding="utf-8")
+def test_the_docs_show_the_leaderboard_as_it_was_measured():
+    table = leaderboard.table(leaderboard.RESULTS / "leaderboard")
+    assert table + "\n\n" in DOCS.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("bench", [leaderboard, paper])
+def test_longer_runs_are_drawn_against_their_steps_and_their_seconds():
+    rows = [{"steps": n * 1e6, "return": [n, n + 2], "minutes": [n, n]} for n in (3, 10)]
+    by_steps, by_seconds = (axes.lines[0].get_xydata().tolist() for axes in longer.draw(rows).axes)
+    assert (by_steps, by_seconds) == ([[3, 4], [10, 11]], [[180, 4], [600, 11]])
+
+
+def test_longer_runs_change_only_the_steps():
+    hard, robot = (configs_of(longer.grids_of(task, (0, 1))) for task in longer.TASKS[:2])
+    assert [each["steps"] for each in hard[::2]] == [3e6, 1e7, 3e7, 1e8]
+    assert [(each["steps"], each["seed"]) for each in robot] == [(1e7, 0)]
+    given = {key for each in hard + robot for key in each}
+    assert given == {"task", "cost_limit", "steps", "seed", "engine"}
+
+
+@pytest.mark.parametrize("bench", [leaderboard, longer])
 def test_an_unknown_task_is_named(bench):
     with pytest.raises(SystemExit, match="no PointGoal0"):
         bench.main(("PointGoal0",))

@@ -1,0 +1,70 @@
+"""This module formats the stored results as Markdown tables, beside the paper's numbers."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from bench.paper.parts import PARTS, TABLE_PARTS, Row, rows_by_task
+from bench.published import TABLE_1, TABLE_1_TASKS
+from bench.report import markdown
+
+_STATISTICS = {"mean": "Mean", "std": "Std", "median": "Median", "q05": "5% quantile"}
+
+
+def all_tables(folder: Path) -> list[str]:
+    """Format a table for each part and task that has results in `folder`."""
+    tables = [
+        beside_the_paper(task, rows)
+        for part in TABLE_PARTS
+        for task, rows in rows_by_task(part, folder).items()
+    ]
+    found = (rows_by_task(part, folder) for part in PARTS if part not in TABLE_PARTS)
+    return tables + [behind_a_figure(each) for each in found if each]
+
+
+def beside_the_paper(task: str, rows: Sequence[Row]) -> str:
+    """Format the statistics of the outcome on `task`, with those of the paper's Table 1."""
+    column = TABLE_1_TASKS.index(task)
+    cells = [
+        [
+            method_of(row),
+            *(with_interval(row[key]) for key in _STATISTICS),
+            ", ".join(f"{each:.1f}" for each in TABLE_1[row["algo"], row["risk"]][column]),
+        ]
+        for row in rows
+    ]
+    return markdown([task, *_STATISTICS.values(), "The paper's four"], cells)
+
+
+def behind_a_figure(rows_of_task: dict[str, list[Row]]) -> str:
+    """Format where each of a figure's curves ends, and how its policies do in the test episodes."""
+    columns = {
+        "training_return": "Return in training",
+        "training_cost": "Cost in training",
+        "mean": "Mean outcome",
+        "q05": "5% quantile",
+    }
+    cells = [
+        [task, label, *(with_interval(row[key]) for key in columns)]
+        for task, rows in rows_of_task.items()
+        for row, label in zip(rows, labels_of(rows), strict=True)
+    ]
+    return markdown(["Task", "Method", *columns.values()], cells)
+
+
+def method_of(row: Row) -> str:
+    """Name a row by its algorithm, and by its limit or else its risk profile."""
+    if row["cost_limit"] is not None:
+        return f"{row['algo']}, limit {row['cost_limit']:g}"
+    return f"{row['algo']}, {row['risk']}"
+
+
+def labels_of(rows: Sequence[Row]) -> list[str]:
+    """Name rows by their stage of variance reduction if that varies, and else by their method."""
+    stages = [row["ladder"] for row in rows]
+    return stages if len(set(stages)) > 1 else [method_of(row) for row in rows]
+
+
+def with_interval(estimate: Sequence[float]) -> str:
+    """Format a value, and half the width of its 95% interval if it has one."""
+    value, *interval = estimate
+    return f"{value:.1f} ± {interval[1] - value:.1f}" if interval else f"{value:.1f}"
