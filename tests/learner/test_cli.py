@@ -95,7 +95,7 @@ def test_a_printed_config_names_each_source_and_gives_the_same_settings_again(cl
     text = cli(line)[1]
     sources = dict(re.findall(r"(?m)^(\w+) = .*# (.*)$", text))
     assert [
-        sources[name] for name in ("clip", "epochs", "peak_noise", "minibatches", "gamma", "lam")
+        sources[name] for name in ("clip", "policy_lr", "epochs", "minibatches", "gamma", "lam")
     ] == [
         "default",
         "preset for car",

@@ -69,7 +69,7 @@ def test_longer_runs_change_only_the_steps():
     assert [each["steps"] for each in hard[::2]] == [3e6, 1e7, 3e7, 1e8]
     assert [(each["steps"], each["seed"]) for each in robot] == [(1e7, 0)]
     given = {key for each in hard + robot for key in each}
-    assert given == {"task", "cost_limit", "steps", "seed", "engine"}
+    assert given == {"task", "cost_limit", "steps", "seed", "engine", "risk"}
 
 
 @pytest.mark.parametrize("bench", [leaderboard, longer])
