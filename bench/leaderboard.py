@@ -1,7 +1,6 @@
 """Train every standard task under a cost limit, and compare with the best published results."""
 
 import csv
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import tyro
 import fastc3po
 from bench.parity.checks import standard_error
 from bench.published import BEST
-from bench.report import RESULTS, markdown, save
+from bench.report import RESULTS, markdown, save, saved_rows
 from bench.sweeps import Grid, device_of, finished_runs, metrics_of, minutes_of
 from fastc3po.risk.limits import Limit
 from fastc3po.study.results import RunResult
@@ -102,8 +101,7 @@ def table(folder: Path) -> str:
 
     A return is bold if every seed is certified, and their mean beats the best published one.
     """
-    files = (file for task in BEST for file in sorted(folder.glob(f"{task}-*.json")))
-    rows = [_cells(row) for file in files for row in json.loads(file.read_text())["rows"]]
+    rows = [_cells(row) for row in saved_rows(folder, list(BEST))]
     return markdown(_HEADINGS, rows)
 
 

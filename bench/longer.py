@@ -1,6 +1,5 @@
 """Measure what more steps buy under a cost limit: on one hard task, and on the Velocity tasks."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
 from bench.leaderboard import LIMIT, Row, row_of
 from bench.published import BEST
-from bench.report import DOCS, RESULTS, markdown, save
+from bench.report import DOCS, RESULTS, markdown, save, saved_rows
 from bench.sweeps import Grid, device_of, finished_runs
 
 HARD_TASK = "PointButton2"
@@ -42,7 +41,7 @@ def main(
         rows = [row_of(task, results) for results in found]
         save(task, device_of(found[0][0]), rows, out, ("task", "steps", "return", "minutes"))
     print(table(out))
-    if rows := [row for row in _stored_rows(out) if row["task"] == HARD_TASK]:
+    if rows := saved_rows(out, [HARD_TASK]):
         draw(rows).savefig(picture, dpi=90)
 
 
@@ -65,7 +64,7 @@ def table(folder: Path) -> str:
             f"{sum(row['holds'])} of {len(row['seeds'])}",
             f"{np.mean(row['minutes']):.1f}",
         ]
-        for row in _stored_rows(folder)
+        for row in saved_rows(folder, TASKS)
     ]
     return markdown(("Task", "Steps", "Return of each seed", "Certified", "Minutes"), cells)
 
@@ -89,11 +88,6 @@ def draw(rows: list[Row]) -> Figure:
     axes.legend(frameon=False, fontsize="small", loc="center right")
     figure.suptitle(f"{HARD_TASK}, with a cost limit of {LIMIT}")
     return figure
-
-
-def _stored_rows(folder: Path) -> list[Row]:
-    files = (file for task in TASKS for file in sorted(folder.glob(f"{task}-*.json")))
-    return [row for file in files for row in json.loads(file.read_text())["rows"]]
 
 
 if __name__ == "__main__":

@@ -64,6 +64,12 @@ def save(
     (folder / f"{name}-{device}.json").write_text(json.dumps(result, indent=1) + "\n")
 
 
+def saved_rows(folder: Path, names: Sequence[str]) -> list[dict[str, Any]]:
+    """Read the rows that `save` wrote to `folder` under each of `names`, for every device."""
+    files = (file for name in names for file in sorted(folder.glob(f"{name}-*.json")))
+    return [row for file in files for row in json.loads(file.read_text())["rows"]]
+
+
 def markdown(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """Format a Markdown table, for the docs."""
     return "\n".join(f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows))

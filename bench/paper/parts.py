@@ -24,7 +24,7 @@ DEFAULT_PARTS = tuple(part for part in PARTS if part != "own-settings")
 
 
 def stored_rows(sweep: str, task: str, folder: Path) -> list[Row]:
-    """Read any rows of `sweep` on `task` from `folder`. A GPU's take the place of a CPU's."""
+    """Read any rows of `sweep` on `task` from `folder`, and prefer results from a GPU."""
     files = sorted(folder.glob(f"{sweep}-{task}-*.json"))
     return json.loads(files[-1].read_text())["rows"] if files else []
 

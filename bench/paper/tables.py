@@ -32,7 +32,7 @@ def beside_the_paper(task: str, rows: Sequence[Row]) -> str:
         ]
         for row in rows
     ]
-    return markdown([task, *_STATISTICS.values(), "The paper's four"], cells)
+    return markdown([task, *_STATISTICS.values(), "In the paper"], cells)
 
 
 def behind_a_figure(rows_of_task: dict[str, list[Row]]) -> str:

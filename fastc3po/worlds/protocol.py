@@ -101,7 +101,7 @@ class TrainingWorlds(ABC):
         return None
 
     def relative_speeds(self) -> Tensor | None:
-        """Return each world's speed [N] in its last step over its speed limit, if it has one."""
+        """Return the last step's speeds [N] as multiples of the speed limit, if there is one."""
         return None
 
     def snapshot(self) -> dict[str, Tensor]:
