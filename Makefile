@@ -101,4 +101,5 @@ gpu-check: export PYTHONPATH := $(CURDIR):$(CURDIR)/envs:$(CURDIR)/kernels:$(CUR
 gpu-check:
 	$(if $(wildcard wheels/*.whl),$(CHECK) -m pip install -q --no-index --no-deps --upgrade \
 		--target build/site wheels/*.whl)
-	$(CHECK) -m bench.gpu_check --device $(DEVICE) $(if $(ONLY),--only $(ONLY)) $(if $(OUT),--out '$(OUT)')
+	$(CHECK) -m bench.gpu_check --device $(DEVICE) $(if $(ONLY),--only $(ONLY)) \
+		$(if $(MINUTES),--minutes $(MINUTES)) $(if $(OUT),--out '$(OUT)')

@@ -23,18 +23,23 @@ _CORES_FOR_A_STEP = 2
 
 
 def main(
-    device: Literal["cpu", "cuda"] = "cuda", only: tuple[str, ...] = (), out: Path | None = None
+    device: Literal["cpu", "cuda"] = "cuda",
+    only: tuple[str, ...] = (),
+    minutes: float = 7.8,
+    out: Path | None = None,
 ) -> None:
     """Run the checks side by side, and then the timings one by one. A failure stops no other step.
 
     Args:
-        device: cuda has 8 minutes. cpu is a rehearsal, with no limit.
+        device: cpu is a rehearsal, with no time limit.
         only: the names of the steps to run, such as those for which no time was left.
+        minutes: the time limit on a GPU.
         out: the folder for the results. By default bench/results, or for cpu build/gpu-check.
     """
     out = out or (RESULTS if device == "cuda" else Path("build/gpu-check"))
-    deadline = time.monotonic() + (470 if device == "cuda" else 10**6)
+    deadline = time.monotonic() + (60 * minutes if device == "cuda" else 10**6)
     rows: list[dict[str, Any]] = []
+    os.environ.update(PYTHONFAULTHANDLER="1", PYTHONUNBUFFERED="1")
     with tempfile.TemporaryDirectory() as runs:
         checks, timings = _checks(device, Path(runs)), _timings(device, out)
         if unknown := set(only) - set(known := [*checks, *timings]):
@@ -123,10 +128,15 @@ def _step(name: str, commands: list[list[Any]], deadline: float) -> dict[str, An
     began, result = time.monotonic(), "passed"
     with tempfile.TemporaryFile("w+") as output:
         for command in commands:
+            line = " ".join(map(str, command))
+            print(f"[{time.monotonic() - began:.0f} s] {line}", file=output, flush=True)
             if (result := _run(command, output, deadline)) != "passed":
                 break
         output.seek(0)
-        print(f"{name}: {result}\n{output.read()}", flush=True)
+        printed = output.read()
+    if result == "passed" and "eagerly instead" in printed:  # A run warns of that, and goes on.
+        result = "fell back"
+    print(f"{name}: {result}\n{printed}", flush=True)
     return {"step": name, "result": result, "seconds": round(time.monotonic() - began)}
 
 
@@ -139,7 +149,7 @@ def _run(command: list[Any], output: Any, deadline: float) -> str:
             return "out of time"
         finally:
             if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
+                os.killpg(process.pid, signal.SIGABRT)  # Python then prints where it was.
 
 
 if __name__ == "__main__":

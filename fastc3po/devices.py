@@ -106,8 +106,15 @@ def is_out_of_memory(error: Exception) -> bool:
 
 
 def own_stream(device: torch.device) -> torch.cuda.Stream | None:
-    """Return a new CUDA stream, or None on a CPU."""
-    return torch.cuda.Stream(device) if device.type == "cuda" else None
+    """Return a new CUDA stream that follows the work queued so far, or None on a CPU.
+
+    A run needs one, since the default stream cannot be captured as a CUDA graph.
+    """
+    if device.type != "cuda":
+        return None
+    stream = torch.cuda.Stream(device)
+    stream.wait_stream(torch.cuda.current_stream(device))
+    return stream
 
 
 def on_stream(stream: torch.cuda.Stream | None) -> AbstractContextManager[Any]:

@@ -53,9 +53,7 @@ def summary(results: Sequence[RunResult]) -> Row:
     settings, outcomes = results[0].settings, _test_outcomes(results)
     scores = [result.scores for result in results if result.scores]
     curves = [result.curves for result in results]
-    objectives = [np.array([settings.risk.statistic(each)]) for each in outcomes]
     estimates = describe_seeds(outcomes) | {
-        "objective": describe_seeds(objectives)["mean"],
         "return": describe_seeds([each.returns for each in scores])["mean"],
         "cost": describe_seed_costs([each.costs for each in scores])["mean"],
         "training_return": describe_seeds([_end(x.steps, x.returns) for x in curves])["mean"],

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import fastc3po
-from tests.learner.runs import read_metrics, same_state
+from tests.learner.runs import SHORT_TASK, read_metrics, same_state
 
 
 @pytest.mark.parametrize("risk", ["neutral", "wang:0.75", "cvar:0.1"])
@@ -44,3 +44,12 @@ def test_a_short_run_on_the_gpu(train):
     run = train(device="cuda", penalty=0, steps=20_000, worlds=64, epochs=2, policy_lr=0.01)
     assert json.loads((run.path / "run.json").read_text())["kernels"] == "triton"
     assert run.evaluate(64, device="cuda", progress=False).summary["return"]["mean"] > 0.8
+
+
+@pytest.mark.gpu
+def test_a_single_run_on_the_gpu_keeps_its_cuda_graphs():
+    """The default stream cannot be captured, so the run must take one of its own."""
+    run = fastc3po.train(SHORT_TASK, steps=20_000, worlds=64, device="cuda", out="run")
+    record = json.loads((run.path / "run.json").read_text())
+    assert record["path"].startswith("captured rollout + captured update")
+    assert not record.get("fallbacks")

@@ -12,7 +12,7 @@ import torch
 
 from fastc3po import migrations
 from fastc3po.config.settings import Settings
-from fastc3po.devices import at_most_threads
+from fastc3po.devices import at_most_threads, on_stream, own_stream
 from fastc3po.distributed import ProcessGroup, join_group
 from fastc3po.errors import InputError
 from fastc3po.learning.algorithms import find_algorithm
@@ -55,7 +55,12 @@ class Job(ABC):
 
     def run(self) -> Run:
         """Train it to its end."""
-        with StopRequest() as stop, at_most_threads(allowed_threads()), self.open(stop) as trainer:
+        with (
+            StopRequest() as stop,
+            at_most_threads(allowed_threads()),
+            on_stream(own_stream(self.device)),
+            self.open(stop) as trainer,
+        ):
             if trainer:
                 trainer.train()
         return self.result()
