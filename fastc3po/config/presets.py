@@ -41,6 +41,8 @@ PRESETS: dict[tuple[str, ...], dict[str, Any]] = {
     # Wide noise would slow it, so that without noise it would overshoot.
     ("circle",): TWO_EPOCHS
     | {"action_repeat": 5, "peak_noise": 0.6, "final_noise": 0.2, "fade": 0.6},
+    # Below some penalty it pays to leave the boundary for good, and no gradient leads back.
+    ("point", "circle", "ppo-front"): {"multiplier_lr": 0.008},
     # Among many gremlins and buttons, only the nearest matter.
     ("point", "button"): {"lidar_power": 6},
     # Car's steps are twice as long as Point's, so action repeat changes more.
