@@ -54,6 +54,8 @@ class Progress:
         interval = 0.1 if live else _LOG_INTERVAL_SECONDS
         if now - self._printed < interval and not is_done:
             return
+        if not (live or total or count >= 1):  # A log would keep a line that says nothing.
+            return
         self._printed = now
 
         parts = [f"{min(1, count / total):4.0%}"] if total else []

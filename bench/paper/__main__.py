@@ -19,10 +19,10 @@ def main(
     out: Path = RESULTS / "paper",
     pictures: Path = DOCS / "paper",
 ) -> None:
-    """Train the sweeps behind `parts`. Then print every table and draw every figure with results.
+    """Train the sweeps behind `parts`. Then print their tables, and draw each figure with results.
 
     Args:
-        parts: what to train. With none, it only prints and draws.
+        parts: what to train. With none, it prints and draws all that is stored.
         tasks: any of the paper's three. A sweep trains those of them that its file names.
         ray: the address of a cluster.
         runs: the folder for the runs, which are resumed or reused.
@@ -33,7 +33,8 @@ def main(
         raise SystemExit(f"The paper has {', '.join(TABLE_1_TASKS)}, and no {unknown.pop()}.")
     for sweep in dict.fromkeys(sweep for part in parts for sweep in PARTS[part]):
         measure(sweep, tasks, runs, out, ray)
-    print(*tables.all_tables(out), sep="\n\n")
+    for part in parts or PARTS:
+        print(f"\n{part}:", *tables.tables_of(part, out), sep="\n\n")
     for file in figures.draw_all(out, pictures):
         print(f"Wrote {file}")
 

@@ -37,7 +37,7 @@ def draw_all(results: Path, out: Path) -> Iterator[Path]:
             panel(axes)
             axes.spines[["top", "right"]].set_visible(False)
             axes.legend(frameon=False, fontsize="small")
-        figure.savefig(file := out / f"figure-{number}.png", dpi=90)
+        figure.savefig(file := out / f"figure-{number}.png", dpi=130)
         yield file
 
 

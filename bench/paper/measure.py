@@ -12,6 +12,7 @@ from bench.published import TABLE_1
 from bench.report import save
 from bench.sweeps import device_of, finished_runs, minutes_of
 from fastc3po.config.settings import Settings
+from fastc3po.learning.algorithms import find_algorithm
 from fastc3po.risk.families import parse
 from fastc3po.study.report.curves import mean_curve
 from fastc3po.study.results import RunResult
@@ -37,7 +38,8 @@ def measure(sweep: str, tasks: Sequence[str], runs: Path, out: Path, ray: str | 
         rows = []
         for seeds in variants(results):
             rows.append(summary(seeds) | ({} if sweep in _TABLE_SWEEPS else drawing(seeds)))
-        save(f"{sweep}-{task}", device_of(results[0]), rows, out, ("algo", "risk", "mean", "q05"))
+        printed = ("algo", "risk", "seeds", "seed_means")
+        save(f"{sweep}-{task}", device_of(results[0]), rows, out, printed)
 
 
 def variants(results: Sequence[RunResult]) -> list[list[RunResult]]:
@@ -63,7 +65,7 @@ def summary(results: Sequence[RunResult]) -> Row:
         "algo": settings.algo,
         "risk": _SHORT_NAMES.get(settings.risk, str(settings.risk)),
         "ladder": settings.ladder,
-        "cost_limit": settings.cost_limit,
+        "cost_limit": settings.cost_limit if _is_constrained(settings) else None,
         "seeds": [result.settings.seed for result in results],
         **{key: [round(x, 2) for x in each if x is not None] for key, each in estimates.items()},
         "seed_means": [round(float(each.mean()), 2) for each in outcomes],
@@ -97,7 +99,12 @@ def _test_outcomes(results: Sequence[RunResult]) -> list[Floats]:
 def _penalty_of(results: Sequence[RunResult]) -> float:
     """Return the penalty on cost in an outcome. A constrained run is scored like the others."""
     settings = results[0].settings
-    return settings.penalty if settings.cost_limit is None else Settings.penalty
+    return Settings.penalty if _is_constrained(settings) else settings.penalty
+
+
+def _is_constrained(settings: Settings) -> bool:
+    """Tell whether a run trained under its `cost_limit`. Every run has a value for that."""
+    return find_algorithm(settings.algo).constrained
 
 
 def _end(steps: Floats, values: Floats) -> Floats:

@@ -3,22 +3,19 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from bench.paper.parts import PARTS, TABLE_PARTS, Row, rows_by_task
+from bench.paper.parts import TABLE_PARTS, Part, Row, rows_by_task
 from bench.published import TABLE_1, TABLE_1_TASKS
 from bench.report import markdown
 
 _STATISTICS = {"mean": "Mean", "std": "Std", "median": "Median", "q05": "5% quantile"}
 
 
-def all_tables(folder: Path) -> list[str]:
-    """Format a table for each part and task that has results in `folder`."""
-    tables = [
-        beside_the_paper(task, rows)
-        for part in TABLE_PARTS
-        for task, rows in rows_by_task(part, folder).items()
-    ]
-    found = (rows_by_task(part, folder) for part in PARTS if part not in TABLE_PARTS)
-    return tables + [behind_a_figure(each) for each in found if each]
+def tables_of(part: Part, folder: Path) -> list[str]:
+    """Format the results of `part` that `folder` has. Table 1 has a table for each task."""
+    found = rows_by_task(part, folder)
+    if part in TABLE_PARTS:
+        return [beside_the_paper(task, rows) for task, rows in found.items()]
+    return [behind_a_figure(found)] if found else []
 
 
 def beside_the_paper(task: str, rows: Sequence[Row]) -> str:

@@ -31,7 +31,7 @@ class Evaluation:
     def __repr__(self) -> str:
         summary, cost = self.summary, self.summary["cost"]
         table = Table("", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for heading in ("mean", "std", "median", "worst 5%: from", "worst 5%: mean"):
+        for heading in ("mean", "std", "median", "worst 5%: quantile", "worst 5%: mean"):
             table.add_column(heading, justify="right")
         for name, tail in (("return", "05"), ("cost", "95"), ("outcome", "05")):
             keys = ("mean", "std", "median", f"q{tail}", f"cvar{tail}")
@@ -60,7 +60,7 @@ class Evaluation:
             f"{summary['engine']}, device {summary['device']}, seed {summary['seed']}\n"
             f"{text.getvalue()}"
             f"Outcome is return - {summary['penalty']:g} × cost. "
-            f"Its J under {summary['risk']} is {objective}.\n"
+            f"Its value under the risk profile {summary['risk']} is {objective}.\n"
             f"Cost: {cost['share_free']:.1%} of episodes free of it, "
             f"{cost['share_over_limit']:.1%} over {over}{sources}\n"
             f"{jumps}Diverged episodes: {summary['diverged']:,}. "

@@ -19,6 +19,8 @@ def announcement(task: TrainingTask, agent: Agent, facts: dict[str, Any], folder
     """Say what will be trained, and with which device, engine and kernels."""
     settings = agent.context.settings
     batch = f"{settings.worlds:,} whole episodes"
+    if settings.may_join_episodes and settings.least_batch:
+        batch = f"at least {batch} and {settings.least_batch:,} steps"
     if settings.outcome == "window":
         batch = f"{settings.worlds:,} windows of {settings.window_steps:,} steps"
     if settings.action_repeat > 1:

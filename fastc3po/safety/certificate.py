@@ -167,7 +167,7 @@ def _statement(finding: Finding, summary: dict[str, Any]) -> str:
 
 
 def _grounds(findings: Sequence[Finding], summary: dict[str, Any]) -> str:
-    actions = "random actions, as it is deployed" if summary["sampled"] else "deterministic actions"
+    actions = "actions sampled from the policy" if summary["sampled"] else "deterministic actions"
     if summary["penalty"] is not None:
         actions += f" at a penalty of {summary['penalty']:.3g}"
     starts = "from seeds that no training, calibration or evaluation used"

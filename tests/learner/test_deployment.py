@@ -209,7 +209,7 @@ def test_the_limit_binds_the_delivered_policy_and_not_its_noise():
 @pytest.mark.parametrize("algo", ["ppo-lag", "ppo-front"])
 def test_where_only_a_random_policy_can_keep_the_limit_it_is_delivered(algo):
     run = raced(Racing(is_discrete=True), algo=algo, cost_limit=6.5, policy_lr=0.004)
-    assert run.certificate.holds and "random actions" in str(run.certificate)
+    assert run.certificate.holds and "actions sampled from the policy" in str(run.certificate)
     summary = run.evaluate(4000, progress=False).summary
     run.export("a.onnx")
     [exported] = onnxruntime.InferenceSession("a.onnx").run(

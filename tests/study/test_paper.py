@@ -49,6 +49,18 @@ def test_a_row_pools_its_seeds_outcomes():
     assert (row["mean"], row["cost"], row["q05"][0]) == ([15.5, -48.03, 79.03], [20, 20, 20], 9.35)
 
 
+@pytest.mark.parametrize(
+    ("settings", "label", "outcome"),
+    [
+        ({"algo": "c3po", "risk": "wang:0.75", "penalty": 0.025}, "c3po, wang:0.75", 9.5),
+        ({"algo": "ppo-lag", "cost_limit": 40}, "ppo-lag, limit 40", 9),
+    ],
+)
+def test_only_a_constrained_row_has_a_limit_and_the_usual_penalty(settings, label, outcome):
+    row = measure.summary([read_result(write_run(Path("run"), scores=([10], [20]), **settings))])
+    assert (tables.method_of(row), row["seed_means"]) == (label, [outcome])
+
+
 def test_the_interval_of_a_cost_stops_at_0():
     assert measure.summary(results_of([[[0], [0]], [[0], [4]]]))["cost"] == [2, 0, 27.41]
 
@@ -78,8 +90,8 @@ def test_figure_6_limits_its_baselines_to_the_cost_at_which_c3po_ended(monkeypat
 
 def test_the_page_shows_each_table_and_figure_that_has_results():
     page = (DOCS / "paper.md").read_text(encoding="utf-8")
-    for table in tables.all_tables(RESULTS / "paper"):
-        assert table + "\n\n" in page
+    for part in PARTS:
+        assert all(table + "\n\n" in page for table in tables.tables_of(part, RESULTS / "paper"))
     for number, panels in figures.panels_of_figures(RESULTS / "paper").items():
         assert (f"(paper/figure-{number}.png)" in page) == bool(panels)
 
