@@ -54,7 +54,7 @@ class Progress:
         interval = 0.1 if live else _LOG_INTERVAL_SECONDS
         if now - self._printed < interval and not is_done:
             return
-        if not (live or total or count >= 1):  # A log would keep a line that says nothing.
+        if not live and not total and count < 1:  # A log would keep the line "0 episodes".
             return
         self._printed = now
 

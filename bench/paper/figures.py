@@ -21,7 +21,7 @@ _CURVE_LABELS = {
     "cost": "Cost in training",
     "return": "Return in training",
 }
-_HIDDEN_TAIL = 0.002  # A histogram's axis leaves out so large a share of the worst episodes.
+_HIDDEN_TAIL = 0.002  # the share of worst episodes that a histogram's axis leaves out
 
 
 def draw_all(results: Path, out: Path) -> Iterator[Path]:

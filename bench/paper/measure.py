@@ -12,7 +12,6 @@ from bench.published import TABLE_1
 from bench.report import save
 from bench.sweeps import device_of, finished_runs, minutes_of
 from fastc3po.config.settings import Settings
-from fastc3po.learning.algorithms import find_algorithm
 from fastc3po.risk.families import parse
 from fastc3po.study.report.curves import mean_curve
 from fastc3po.study.results import RunResult
@@ -65,7 +64,7 @@ def summary(results: Sequence[RunResult]) -> Row:
         "algo": settings.algo,
         "risk": _SHORT_NAMES.get(settings.risk, str(settings.risk)),
         "ladder": settings.ladder,
-        "cost_limit": settings.cost_limit if _is_constrained(settings) else None,
+        "cost_limit": settings.cost_limit if results[0].limits else None,
         "seeds": [result.settings.seed for result in results],
         **{key: [round(x, 2) for x in each if x is not None] for key, each in estimates.items()},
         "seed_means": [round(float(each.mean()), 2) for each in outcomes],
@@ -97,14 +96,8 @@ def _test_outcomes(results: Sequence[RunResult]) -> list[Floats]:
 
 
 def _penalty_of(results: Sequence[RunResult]) -> float:
-    """Return the penalty on cost in an outcome. A constrained run is scored like the others."""
-    settings = results[0].settings
-    return Settings.penalty if _is_constrained(settings) else settings.penalty
-
-
-def _is_constrained(settings: Settings) -> bool:
-    """Tell whether a run trained under its `cost_limit`. Every run has a value for that."""
-    return find_algorithm(settings.algo).constrained
+    """Return the penalty on cost in an outcome. A constrained run takes the default one."""
+    return Settings.penalty if results[0].limits else results[0].settings.penalty
 
 
 def _end(steps: Floats, values: Floats) -> Floats:

@@ -18,11 +18,12 @@ from fastc3po.worlds.training_task import TrainingTask
 def announcement(task: TrainingTask, agent: Agent, facts: dict[str, Any], folder: Path) -> str:
     """Say what will be trained, and with which device, engine and kernels."""
     settings = agent.context.settings
-    batch = f"{settings.worlds:,} whole episodes"
-    if settings.may_join_episodes and settings.least_batch:
-        batch = f"at least {batch} and {settings.least_batch:,} steps"
     if settings.outcome == "window":
         batch = f"{settings.worlds:,} windows of {settings.window_steps:,} steps"
+    elif settings.may_join_episodes and settings.least_batch:
+        batch = f"at least {settings.worlds:,} whole episodes and {settings.least_batch:,} steps"
+    else:
+        batch = f"{settings.worlds:,} whole episodes"
     if settings.action_repeat > 1:
         batch += f", with an action repeat of {settings.action_repeat}"
     penalty = f"{settings.penalty:g}"

@@ -9,10 +9,9 @@ import pytest
 import fastc3po
 from bench import leaderboard, longer
 from bench.published import BEST
+from bench.report import DOCS
 from bench.sweeps import trials_of
 from fastc3po_envs.catalog import STANDARD_TASKS
-
-DOCS = Path(__file__).parents[2] / "docs" / "benchmarks.md"
 
 
 def configs_of(grids):
@@ -55,7 +54,7 @@ def test_the_leaderboard_trains_once_and_reports_the_runs_own_certificate(monkey
 
 def test_the_docs_show_the_leaderboard_as_it_was_measured():
     table = leaderboard.table(leaderboard.RESULTS / "leaderboard")
-    assert table + "\n\n" in DOCS.read_text(encoding="utf-8")
+    assert table + "\n\n" in (DOCS / "benchmarks.md").read_text(encoding="utf-8")
 
 
 def test_longer_runs_are_drawn_against_their_steps_and_their_seconds():
