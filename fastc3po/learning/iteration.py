@@ -125,7 +125,7 @@ class Iteration:
     def _update(self, window: Window, remaining: Tensor) -> tuple[Metrics, Metrics]:
         """Learn from `window`. Return the metrics, and counts of non-finite numbers by cause."""
         window = gather_signals(window, self.group)
-        rows = Rows(window, self.group)
+        rows = Rows(window, self.group, self.agent.context.has_fixed_length)
         non_finite = self._non_finite_in_worlds(window)
         experience, statistics = self._estimate(window, rows, remaining)
 

@@ -26,15 +26,16 @@ class Minibatch(NamedTuple):
 class Rows:
     """Computes statistics over a window's live rows in all processes, and draws minibatches."""
 
-    def __init__(self, window: Window, group: ProcessGroup) -> None:
+    def __init__(self, window: Window, group: ProcessGroup, has_fixed_length: bool = False) -> None:
+        """View `window`. `has_fixed_length` says that the task ends no episode early."""
         self.group = group
         self._live = torch.ones_like(window.reward) if window.live is None else window.live.float()
         self.live = self.local(self._live)  # [b] 1 or 0
         self.size = self._live.sum(dtype=torch.float64)  # [] live rows in all processes
         self.steps = window.steps.sum(dtype=torch.float64)  # [] simulator steps in those rows
-        # A mean can be estimated from every k-th time step, but only if all rows are live.
+        # A mean can be estimated from every k-th time step, unless few rows may be live.
         steps, worlds = self._live.shape
-        is_full = window.live is None
+        is_full = window.live is None or has_fixed_length
         self.sampling_stride = max(1, steps * worlds // _SAMPLED_ROWS) if is_full else 1
 
     def local(self, values: Tensor) -> Tensor:
