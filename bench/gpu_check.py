@@ -13,6 +13,7 @@ from typing import Any, Literal
 import tyro
 
 from bench.report import RESULTS, save
+from fastc3po.errors import FALLBACK_NOTICE
 from fastc3po.export.write import has_onnx
 from fastc3po_envs.process import allowed_threads
 
@@ -134,7 +135,7 @@ def _step(name: str, commands: list[list[Any]], deadline: float) -> dict[str, An
                 break
         output.seek(0)
         printed = output.read()
-    if result == "passed" and "eagerly instead" in printed:  # A run warns of that, and goes on.
+    if result == "passed" and FALLBACK_NOTICE in printed:  # A run warns of that, and goes on.
         result = "fell back"
     print(f"{name}: {result}\n{printed}", flush=True)
     return {"step": name, "result": result, "seconds": round(time.monotonic() - began)}

@@ -27,6 +27,10 @@ class Interrupted(KeyboardInterrupt):
         super().__init__(message)
         self.signal = signal
 
+    def __reduce__(self) -> tuple[type, tuple[str, int]]:
+        """Let pickle bring the interruption back from another process."""
+        return type(self), (str(self), self.signal)
+
 
 class UncertifiedWarning(UserWarning):
     """Warns that an exported policy has no certificate of its run's limit."""
@@ -51,6 +55,8 @@ class CompilationError(TrainingError):
 
 # A handler of such an error. If it returns, the eager code takes over.
 OnFailure = Callable[[CompilationError], None]
+# What a handler's warning then says. The GPU check fails a command that prints it.
+FALLBACK_NOTICE = "That part runs eagerly instead, which is slower."
 
 
 def stop(error: CompilationError) -> None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fastc3po.devices import on_stream, own_stream, single_threaded, wait_for
-from fastc3po.errors import CompilationError
+from fastc3po.errors import FALLBACK_NOTICE, CompilationError
 from fastc3po.evaluation.play import COUNTS, EpisodeBatch, Player
 from fastc3po.learning.storage.episodes import require_rare_divergence
 from fastc3po.models.policy import Policy
@@ -180,4 +180,4 @@ def _is_on_default_stream(device: torch.device) -> bool:
 
 
 def _warn(error: CompilationError) -> None:
-    print(f"Warning: {error.finding} It runs eagerly instead, which is slower.", file=sys.stderr)
+    print(f"Warning: {error.finding} {FALLBACK_NOTICE}", file=sys.stderr)

@@ -1,5 +1,6 @@
 """Several seeds in one process."""
 
+import pickle
 import signal
 from pathlib import Path
 
@@ -73,6 +74,8 @@ def test_a_signal_saves_every_run(train, before_launch, assert_as_alone):
     before_launch(lambda *at: at in due and due.pop() and signal.raise_signal(signal.SIGTERM))
     with pytest.raises(Interrupted) as stop:
         train(seeds=[0, 1, 2], **OPTIONS)
+    copy = pickle.loads(pickle.dumps(stop.value))  # as a pool of processes brings it back
+    assert (str(copy), copy.signal) == (str(stop.value), signal.SIGTERM)
     for seed in range(3):
         assert f"fastc3po resume run/seed-{seed}" in str(stop.value)
         fastc3po.resume(f"run/seed-{seed}")

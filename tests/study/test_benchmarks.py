@@ -1,16 +1,18 @@
-"""The leaderboard and longer runs: which runs they ask for, and what they make of them."""
+"""The leaderboard, longer runs and the GPU check: what they run, and what they make of it."""
 
 import json
+import time
 import tomllib
 from pathlib import Path
 
 import pytest
 
 import fastc3po
-from bench import leaderboard, longer
+from bench import gpu_check, leaderboard, longer
 from bench.published import BEST
 from bench.report import DOCS
 from bench.sweeps import trials_of
+from fastc3po.errors import FALLBACK_NOTICE
 from fastc3po_envs.catalog import STANDARD_TASKS
 
 
@@ -75,3 +77,16 @@ def test_longer_runs_change_only_the_steps():
 def test_an_unknown_task_is_named(bench):
     with pytest.raises(SystemExit, match="no PointGoal0"):
         bench.main(("PointGoal0",))
+
+
+@pytest.mark.parametrize(
+    ("script", "result"),
+    [
+        ("print('trained')", "passed"),
+        ("raise SystemExit(1)", "failed"),
+        (f"print({FALLBACK_NOTICE!r})", "fell back"),
+    ],
+)
+def test_the_gpu_check_passes_only_a_step_that_ran_as_it_was_meant_to(script, result):
+    Path("command.py").write_text(script)
+    assert gpu_check._step("a step", [["command"]], time.monotonic() + 60)["result"] == result

@@ -13,7 +13,14 @@ import torch
 from fastc3po.config.settings import Settings
 from fastc3po.devices import describe_device, free_memory, is_out_of_memory
 from fastc3po.distributed import ProcessGroup
-from fastc3po.errors import CompilationError, InputError, Interrupted, OnFailure, TrainingError
+from fastc3po.errors import (
+    FALLBACK_NOTICE,
+    CompilationError,
+    InputError,
+    Interrupted,
+    OnFailure,
+    TrainingError,
+)
 from fastc3po.evaluation.evaluator import Evaluator, named_costs
 from fastc3po.evaluation.summary import Evaluation, summarise
 from fastc3po.export.write import require_exportable
@@ -292,8 +299,8 @@ class Trainer:
     def _warn_of_fallback(self, error: CompilationError) -> None:
         """Warn that a part runs eagerly, from every process and even with progress hidden."""
         print(
-            f"Warning, in {self._folder.path}: {error.finding} That part runs eagerly instead, "
-            "which is slower. Report this with the output of fastc3po doctor.",
+            f"Warning, in {self._folder.path}: {error.finding} {FALLBACK_NOTICE} "
+            "Report this with the output of fastc3po doctor.",
             file=sys.stderr,
         )
         self._unrecorded_fallbacks.append(error.finding)
