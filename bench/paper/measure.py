@@ -13,7 +13,7 @@ from bench.report import save
 from bench.sweeps import device_of, finished_runs, minutes_of
 from fastc3po.config.settings import Settings
 from fastc3po.risk.families import parse
-from fastc3po.study.report.curves import mean_curve
+from fastc3po.study.report.curves import mean_curves
 from fastc3po.study.results import RunResult
 from fastc3po.study.statistics import Floats, describe_seed_costs, describe_seeds
 
@@ -75,17 +75,11 @@ def summary(results: Sequence[RunResult]) -> Row:
 
 def drawing(results: Sequence[RunResult]) -> Row:
     """Return one variant's learning curves, and a histogram of its test episodes' outcomes."""
-    penalty, logs = _penalty_of(results), [result.curves for result in results]
-    measures = {
-        "return": [each.returns for each in logs],
-        "cost": [each.costs for each in logs],
-        "outcome": [each.returns - penalty * each.costs for each in logs],
+    means = mean_curves(results, _penalty_of(results), _CURVE_POINTS)
+    curves = {
+        name: {key: each.round(2).tolist() for key, each in means[name]._asdict().items()}
+        for name in ("return", "cost", "outcome")
     }
-    curves = {}
-    for name, values in measures.items():
-        runs = [(log.steps, each) for log, each in zip(logs, values, strict=True)]
-        curve = mean_curve(runs, _CURVE_POINTS)
-        curves[name] = {key: each.round(2).tolist() for key, each in curve._asdict().items()}
     # Each bin is one unit of outcome wide, and is listed by its lower edge.
     edges, counts = np.unique(np.floor(np.concatenate(_test_outcomes(results))), return_counts=True)
     return {"curves": curves, "histogram": {"edges": edges.tolist(), "counts": counts.tolist()}}

@@ -263,6 +263,12 @@ def test_minibatches_hold_each_row_once_and_are_the_same_in_any_number_of_proces
     assert steps < 3 or epochs(ALONE)[0] != epochs(ALONE)[1]
 
 
+@pytest.mark.parametrize(("has_fixed_length", "stride"), [(True, 7), (False, 1)])
+def test_whole_episodes_are_sampled_only_if_none_ends_early(has_fixed_length, stride):
+    window = window_of(torch.zeros(1000, 30), live=torch.ones(1000, 30, dtype=torch.bool))
+    assert Rows(window, ALONE, has_fixed_length).sampling_stride == stride
+
+
 def test_the_optimiser_is_torchs_adam_and_clipping_on_the_live_rows():
     class Data(NamedTuple):
         obs: torch.Tensor

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastc3po.learning.context import metric_name
-from fastc3po.study.report.comparison import Variant
+from fastc3po.study.results import RunResult
 from fastc3po.study.statistics import Floats
 
 _POINTS = 150  # at most, on a curve
@@ -21,16 +21,19 @@ class MeanCurve(NamedTuple):
     std: Floats
 
 
-def mean_curves(variant: Variant) -> dict[str, MeanCurve]:
+def mean_curves(
+    results: Sequence[RunResult], penalty: float, points: int = _POINTS
+) -> dict[str, MeanCurve]:
     """Average return, cost, outcome and entropy, and what was logged of each limit.
 
-    The measures of a named limit end in its name, as "cost.hazards" does.
+    The outcome has that `penalty` on cost. The measures of a named limit end in its name, as
+    "cost.hazards" does.
     """
-    curves = [run.curves for run in variant.runs]
+    curves = [result.curves for result in results]
     measures = {
         "return": [each.returns for each in curves],
         "cost": [each.costs for each in curves],
-        "outcome": [each.returns - variant.episodes.penalty * each.costs for each in curves],
+        "outcome": [each.returns - penalty * each.costs for each in curves],
         "entropy": [each.entropy for each in curves],
     }
     steps = [each.steps for each in curves]
@@ -40,7 +43,7 @@ def mean_curves(variant: Variant) -> dict[str, MeanCurve]:
         for limit, logged in each.by_limit.items():
             for measure, values in logged.items():
                 of_limits[metric_name(measure, limit)].append((each.steps, values))
-    return {name: mean_curve(each) for name, each in (runs | of_limits).items()}
+    return {name: mean_curve(each, points) for name, each in (runs | of_limits).items()}
 
 
 def mean_curve(runs: Sequence[tuple[Floats, Floats]], points: int = _POINTS) -> MeanCurve:

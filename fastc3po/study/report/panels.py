@@ -49,7 +49,10 @@ class _Cost(NamedTuple):
 
 def make_panels(variants: VariantsByColour, penalty: float) -> dict[str, Panel]:
     """Make a function that draws each panel, under the name that the panel's file will have."""
-    curves = {colour: mean_curves(variant) for colour, variant in variants.items()}
+    curves = {
+        colour: mean_curves(variant.runs, variant.episodes.penalty)
+        for colour, variant in variants.items()
+    }
     outcomes = {
         colour: np.sort(np.concatenate([seed.outcomes(penalty) for seed in variant.scores]))
         for colour, variant in variants.items()

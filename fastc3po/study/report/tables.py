@@ -125,7 +125,7 @@ def curve_rows(comparisons: Sequence[Comparison]) -> Iterator[Row]:
     for comparison in comparisons:
         for variant in comparison.variants:
             by_step: dict[int, Row] = defaultdict(dict)
-            for name, curve in mean_curves(variant).items():
+            for name, curve in mean_curves(variant.runs, variant.episodes.penalty).items():
                 measure, dot, cost = name.partition(".")
                 for step, mean, std in np.column_stack(curve).tolist():
                     by_step[round(step)] |= {name: mean, f"{measure}_std{dot}{cost}": std}
