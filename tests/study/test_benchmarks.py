@@ -10,7 +10,7 @@ import pytest
 import fastc3po
 from bench import gpu_check, leaderboard, longer
 from bench.published import BEST
-from bench.report import DOCS
+from bench.report import DOCS, RESULTS
 from bench.sweeps import trials_of
 from fastc3po.errors import FALLBACK_NOTICE
 from fastc3po_envs.catalog import STANDARD_TASKS
@@ -54,8 +54,9 @@ def test_the_leaderboard_trains_once_and_reports_the_runs_own_certificate(monkey
     assert "**" not in printed  # It has learnt nothing.
 
 
-def test_the_docs_show_the_leaderboard_as_it_was_measured():
-    table = leaderboard.table(leaderboard.RESULTS / "leaderboard")
+@pytest.mark.parametrize(("bench", "folder"), [(leaderboard, "leaderboard"), (longer, "longer")])
+def test_the_docs_show_each_table_as_it_was_measured(bench, folder):
+    table = bench.table(RESULTS / folder)
     assert table + "\n\n" in (DOCS / "benchmarks.md").read_text(encoding="utf-8")
 
 
