@@ -17,6 +17,7 @@ from fastc3po.learning.storage.rows import Minibatch, Rows
 from fastc3po.state import State, nest, section
 
 _ALIGNMENT = 16  # floats. Matrix products are slower at other addresses.
+_MIN_BLOCK_ROWS = 4096  # A CPU takes a large minibatch in blocks of about this many rows.
 _UNSAVEABLE = (torch.optim.LBFGS, torch.optim.SparseAdam)  # They keep lists and Python numbers.
 
 Data = TypeVar("Data", bound=tuple)  # a named tuple of tensors whose rows are the same steps
@@ -85,7 +86,7 @@ class Optimiser(Generic[Data]):
         skip = torch.zeros_like(rate) if skip is None else skip.float()
         for minibatch in minibatches:
             prepare(minibatch)
-            gradient, loss = self._gradient(data, rows.live, minibatch)
+            gradient, loss = self._gradient_in_blocks(data, rows.live, minibatch)
             self._apply_gradient(rows.group.all_reduce(gradient), rate, skip)
             losses.append(loss)
         return rows.group.all_reduce(torch.stack(losses).mean())
@@ -99,6 +100,17 @@ class Optimiser(Generic[Data]):
             for index, each in enumerate(self._trainable)
         }
         return nest(**state)
+
+    def _gradient_in_blocks(
+        self, data: Data, live: Tensor, minibatch: Minibatch
+    ) -> tuple[Tensor, Tensor]:
+        """Sum `_gradient` over blocks of `minibatch`, whose activations fit a CPU's cache."""
+        count = len(minibatch.indices) // _MIN_BLOCK_ROWS
+        if count < 2 or not self._context.is_eager_on_cpu:
+            return self._gradient(data, live, minibatch)
+        blocks = (Minibatch(each, minibatch.size) for each in minibatch.indices.tensor_split(count))
+        gradients, losses = zip(*(self._gradient(data, live, each) for each in blocks), strict=True)
+        return torch.stack(gradients).sum(0), torch.stack(losses).sum()
 
     @torch.enable_grad()
     def _differentiate(

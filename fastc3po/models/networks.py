@@ -70,7 +70,9 @@ class _CpuTanh(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, values: Tensor) -> Tensor:
         context.mark_dirty(values)
-        context.save_for_backward(values.mul_(2).sigmoid_().mul_(2).sub_(1))
+        # In bfloat16, the subtraction would leave no digits of a result near 0.
+        values.copy_(values.float().mul_(2).sigmoid_().mul_(2).sub_(1))
+        context.save_for_backward(values)
         return values
 
     @staticmethod
@@ -104,7 +106,7 @@ def _hidden_layer(linear: Any, activation: nn.Module, rows: Tensor) -> Tensor:
         rows = onednn_linear(rows, weight, bias, "none", [], "")
     else:
         rows = nn.functional.linear(rows, weight, bias)
-    if isinstance(activation, nn.Tanh) and on_cpu and rows.dtype != torch.bfloat16:
+    if isinstance(activation, nn.Tanh) and on_cpu:
         return _CpuTanh.apply(rows)
     return activation(rows)
 
