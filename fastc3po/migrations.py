@@ -48,6 +48,7 @@ _ADDED_SETTINGS: dict[int, dict[str, Any]] = {
         "closed_loop": 0.0,
         "least_batch": 0,
         "max_cost": 0.0,
+        "normalise_observations": True,
         "overspeed_cost": 0.0,
         "precision": "float32",
         "safety_margin": 0.0,

@@ -250,6 +250,8 @@ PAPER: dict[str, Any] = {
     "hidden": (256, 256),
     "activation": "tanh",
     "mirror": False,
+    # On standardised inputs, 80 steps make the critic memorise the batch that it then judges.
+    "normalise_observations": False,
     "lidar_power": 1,
     "initial_drive": 0.0,
     "precision": "float32",

@@ -171,6 +171,8 @@ class NetworkSettings:
     """The activation function."""
     mirror: bool = True
     """Whether the networks treat left and right alike. It needs a symmetric task."""
+    normalise_observations: bool = True
+    """Whether the networks read observations standardised by their running mean and variance."""
     lidar_power: Annotated[int, whole(1, 8)] = 4
     """The networks read obstacles' lidars to this power, so that near ones stand out."""
     initial_drive: Annotated[float, real(-1, 1)] = 0.2

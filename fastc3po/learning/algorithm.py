@@ -20,7 +20,8 @@ from fastc3po.worlds.training_task import TrainingTask
 # Arguments of `train` and keys of a sweep file, whose names no setting may take.
 _ARGUMENTS = ("task", "out", "seeds", "config", "progress", "callback", "episodes", "eval_tasks")
 GAUSSIAN_SETTINGS = ("initial_log_std", "clipped_actions", "fade", "peak_noise", "final_noise")
-POLICY_SETTINGS = ("hidden", "activation", "lidar_power")  # A stored policy is rebuilt from these.
+# A stored policy is rebuilt from these.
+POLICY_SETTINGS = ("hidden", "activation", "normalise_observations", "lidar_power")
 
 
 @dataclass(frozen=True)

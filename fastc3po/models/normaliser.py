@@ -22,7 +22,8 @@ class Normaliser(nn.Module):
     Its statistics change only in `update`. A channel whose standard deviation is well below
     `quiet_std` counts as constant, and is scaled towards 0. The `raised` channels are first raised
     to `power`, and have a fixed scale. `clip_outliers` keeps extreme values out of the statistics,
-    which the built-in tasks never need.
+    which the built-in tasks never need. Without `standardise` it only applies the power, and keeps
+    the statistics as a record of typical observations.
     """
 
     raised: Tensor  # [D] bool
@@ -39,8 +40,10 @@ class Normaliser(nn.Module):
         clip_outliers: bool = False,
         raised: Sequence[int] = (),
         power: int = 1,
+        standardise: bool = True,
     ) -> None:
         super().__init__()
+        self._standardise = standardise
         self._quiet_variance = quiet_std**2
         self._clip_outliers = clip_outliers
         self.power = power
@@ -55,6 +58,8 @@ class Normaliser(nn.Module):
 
     def forward(self, obs: Tensor) -> Tensor:
         """Normalise raw `obs` [..., D]."""
+        if not self._standardise:
+            return self._powered(obs)
         centred = obs - self.shift if self.power == 1 else self._powered(obs).sub_(self.shift)
         return centred.mul_(self.scale).clamp_(-LIMIT, LIMIT)
 

@@ -74,6 +74,7 @@ class Policy(nn.Module):
             clip_outliers=settings.is_external,
             raised=spaces.obstacle_channels,
             power=settings.lidar_power,
+            standardise=settings.normalise_observations,
         )
 
         low, high = torch.tensor([spaces.low, spaces.high])

@@ -73,6 +73,7 @@ class Parent:
             raise InputError(
                 f"{self.run.path} has other layers than this run. Pass --hidden "
                 f"{','.join(map(str, theirs.hidden))} --activation {theirs.activation} "
+                f"--normalise-observations {str(theirs.normalise_observations).lower()} "
                 f"--lidar-power {theirs.lidar_power}."
             )
         if settings.mirror and not theirs.mirror:
