@@ -81,8 +81,9 @@ def test_only_an_action_with_limits_is_drawn_back_to_them(high, falls, monkeypat
     assert bias[0] < 5 and (bias[1] < 5) == falls
 
 
-def test_bfloat16_products_are_near_float32_ones_and_stay_within_training():
-    network, rows = perceptron([70, 64, 64, 2], "silu"), torch.randn(512, 70)
+@pytest.mark.parametrize(("activation", "size"), [("silu", 1), ("tanh", 1), ("tanh", 0.01)])
+def test_bfloat16_products_are_near_float32_ones_and_stay_within_training(activation, size):
+    network, rows = perceptron([70, 64, 64, 2], activation), size * torch.randn(512, 70)
     exact = copy.deepcopy(network).double()(rows.double()).float()
     with bfloat16_products(True):
         mixed = network(rows)

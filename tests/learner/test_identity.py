@@ -36,7 +36,7 @@ OTHER = {
     **{"cost_risk": "cvar:0.3", "peak_noise": 3, "mirror": False, "lidar_power": 1, "ease_in": 0.9},
     **{"action_repeat": 2, "optimiser": "adam", "bound_penalty": 9, "initial_drive": 0.5},
     **{"final_noise": 0.1, "penalty_range": "0.1,1", "checks": 0},
-    **{"closed_loop": 1, "least_batch": 700, "clip_penalty": 9},
+    **{"closed_loop": 1, "least_batch": 700, "clip_penalty": 9, "normalise_observations": False},
 }
 OFF_POLICY = ("sac-lag", "td3-lag")  # They refuse several of those values.
 # A preset acts through the others. The last three act through a certificate, distances and speeds.

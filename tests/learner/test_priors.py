@@ -70,6 +70,16 @@ def test_only_the_lidars_of_obstacles_are_raised_and_their_statistics_follow(tra
     np.testing.assert_allclose(normaliser(obs), (raised - raised.mean(0)) * scale, atol=1e-5)
 
 
+def test_a_policy_can_read_raw_observations_and_so_does_its_child(train):
+    parent = train(out="parent", normalise_observations=False, lidar_power=1).path
+    obs = torch.tensor(20 * OBS[:, :60])  # A standardised value would be clipped at 5.
+    for run in (parent, train(init=parent).path):
+        policy = fastc3po.load(run)
+        torch.testing.assert_close(policy(obs), policy.actor(obs).mode().clamp(-1, 1))
+    with pytest.raises(fastc3po.InputError, match="--normalise-observations false"):
+        train(init=parent, out="other", normalise_observations=True)
+
+
 def test_an_outside_environment_has_lidars_only_through_its_parent(train):
     def make():
         return gymnasium.make("fastc3po/SafetyPointGoal1-v0", engine="lite", max_episode_steps=8)

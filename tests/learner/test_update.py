@@ -14,6 +14,7 @@ from scipy.stats import norm
 from fastc3po.config.settings import Settings
 from fastc3po.distributed import ALONE, ProcessGroup
 from fastc3po.learning.advantages.critic import Critic
+from fastc3po.learning.compile.compilation import Compilation
 from fastc3po.learning.context import Context
 from fastc3po.learning.optimiser import Optimiser
 from fastc3po.learning.storage.episodes import EpisodeTracker
@@ -185,6 +186,7 @@ def test_the_paper_preset_has_the_papers_values(train):
     expected |= {"kl_stop": 0.012, "gamma": 0.99, "lam": 0.97, "penalty": 0.05, "cost_limit": 25}
     expected |= {"initial_multiplier": 1, "multiplier_lr": 0.05, "multiplier_gain": 0}
     expected |= {"max_kl": 0.01, "damping": 0.1, "clipped_actions": True}
+    expected |= {"normalise_observations": False}
     assert (
         expected.items()
         <= vars(complete_settings(find_task(SHORT_TASK), {"preset": "paper"})).items()
@@ -269,7 +271,8 @@ def test_whole_episodes_are_sampled_only_if_none_ends_early(has_fixed_length, st
     assert Rows(window, ALONE, has_fixed_length).sampling_stride == stride
 
 
-def test_the_optimiser_is_torchs_adam_and_clipping_on_the_live_rows():
+@pytest.mark.parametrize("block_rows", [4096, 3])  # A minibatch has 20 rows.
+def test_the_optimiser_is_torchs_adam_and_clipping_on_the_live_rows(block_rows, monkeypatch):
     class Data(NamedTuple):
         obs: torch.Tensor
 
@@ -277,8 +280,10 @@ def test_the_optimiser_is_torchs_adam_and_clipping_on_the_live_rows():
     torch.manual_seed(0)
     window, ours = window_of(REWARD, live=live), torch.nn.Linear(3, 5)
     theirs, rows, data = copy.deepcopy(ours), Rows(window, ALONE), Data(window.obs.flatten(0, 1))
+    monkeypatch.setattr("fastc3po.learning.optimiser._MIN_BLOCK_ROWS", block_rows)
+    settings = Settings(max_grad_norm=2.5, optimiser="adam")
     context = Context(
-        Settings(max_grad_norm=2.5, optimiser="adam"), None, torch.device("cpu"), torch.Generator()
+        settings, None, torch.device("cpu"), torch.Generator(), Compilation(on_cpu=True)
     )
     optimiser = Optimiser(ours, lambda some: ours(some.obs).square().sum(1), context)
     adam, norms = torch.optim.Adam(theirs.parameters(), 0.03), []
