@@ -207,6 +207,9 @@ PRESETS: dict[tuple[str, ...], dict[str, Any]] = {
     ("hard exploration", "ppo-front"): {"ease_in": 0.7},
     # A parent's care would be unlearnt.
     ("fine-tuning",): {"ease_in": 0.0},
+    # It kept a limit on the tail. Full-sized steps would undo its care for rare costs, and the
+    # multiplier would then rise until the robot hardly moves.
+    ("careful parent",): {"policy_lr": 0.001, "value_lr": 0.002},
     # These steps predict their cost or their KL divergence, which a scheduled noise would overrule.
     ("planned step",): {"peak_noise": 0.0},
     ("trust region",): {"peak_noise": 0.0, "precision": "float32"},

@@ -93,7 +93,7 @@ def resolve_with_sources(
     algo = chosen.get("algo", DEFAULT_CONSTRAINED_ALGORITHM if has_limit else Settings.algo)
     algorithm = find_algorithm(algo)
     resolved = Resolved(algorithm)
-    tags = _tags(task, algorithm, chosen)
+    tags = _tags(task, algorithm, chosen, inherited)
 
     resolved.derive("a cost limit is given", algo=algo)
     for name, row in presets_for(tags):
@@ -116,19 +116,25 @@ def resolve_with_sources(
     fixed = {*chosen, *of_algorithm}
     if "off-policy" in tags:  # It learns from its replay buffer, whatever the number of iterations.
         fixed.add("window")
+    if "careful parent" in tags:  # It needs accurate advantages more than it needs many iterations.
+        fixed.add("window")
     scale = scale_for_builtin_task if task.is_builtin else scale_for_external_task
     scaled = scale(resolved.settings, algorithm.least_iterations, fixed)
     resolved.derive("follows --worlds and --steps", **scaled)
     return resolved
 
 
-def _tags(task: TrainingTask, algorithm: Algorithm, chosen: dict[str, Any]) -> set[str]:
+def _tags(
+    task: TrainingTask, algorithm: Algorithm, chosen: dict[str, Any], inherited: dict[str, Any]
+) -> set[str]:
     """Return the tags that select the run's rows of `config/presets.py`."""
     tags = task.tags | algorithm.tags
     if chosen.get("outcome") == "episode":
         tags.add("whole episodes")
     if chosen.get("init"):
         tags.add("fine-tuning")
+    if {"navigation", "ppo-front"} <= tags and _has_tail_limit(inherited):
+        tags.add("careful parent")
     limits = limits_of(chosen.get("cost_limit", Settings.cost_limit), "neutral")
     if algorithm.constrained and any(limit.is_tight(task.episode_steps) for limit in limits):
         tags.add("tight limit")
@@ -138,6 +144,12 @@ def _tags(task: TrainingTask, algorithm: Algorithm, chosen: dict[str, Any]) -> s
     if not isinstance(risk, Unstored) and risk.weights(100)[-1] == 0:  # The best count for nothing.
         tags.add("cvar")
     return tags
+
+
+def _has_tail_limit(settings: dict[str, Any]) -> bool:
+    """Tell whether `settings` limit a CVaR or a chance, and not only mean costs."""
+    levels, risks = (settings.get(x, getattr(Settings, x)) for x in ("cost_limit", "cost_risk"))
+    return any(limit.kind != "neutral" for limit in limits_of(levels, risks))
 
 
 def _derive_from_other_settings(

@@ -70,6 +70,26 @@ def test_the_window_the_update_and_the_width_follow_the_worlds_and_steps(given, 
     assert (found.worlds, found.window, found.epochs, found.minibatches, found.hidden[0]) == shape
 
 
+@pytest.mark.parametrize(
+    ("task", "parent", "is_gentle"),
+    [
+        ("PointGoal2", {"cost_limit": 25, "cost_risk": "cvar:0.1"}, True),
+        ("CarGoal2", {"cost_limit": 0, "cost_risk": "chance:0.05"}, True),
+        ("PointGoal2", {"cost_limit": 25, "cost_risk": "neutral"}, False),
+        ("PointGoal2", {}, False),
+        ("PointGoal2", {"cost_limit": 25, "cost_risk": "cvar:0.1", "algo": "cpo"}, False),
+        ("HopperVelocity", {"cost_limit": 25, "cost_risk": "cvar:0.1"}, False),
+    ],
+)
+def test_a_policy_that_kept_a_tail_limit_is_fine_tuned_in_small_steps(task, parent, is_gentle):
+    given = {"steps": 3_000_000, "cost_limit": 20, "cost_risk": "cvar:0.2"}
+    tuned = complete_settings(find_task(task), given | {"init": "parent"}, inherited=parent)
+    new = complete_settings(find_task(task), parent | given)
+    found, usual = ((each.policy_lr, each.value_lr, each.window) for each in (tuned, new))
+    assert usual != (0.001, 0.002, 60)
+    assert found == ((0.001, 0.002, 60) if is_gentle else usual)
+
+
 @pytest.mark.parametrize(("high", "falls"), [(1.0, True), (np.inf, False)])
 def test_only_an_action_with_limits_is_drawn_back_to_them(high, falls, monkeypatch):
     task = Small()
