@@ -19,7 +19,7 @@ PARTS: dict[Part, tuple[str, ...]] = {
     "own-settings": ("own-settings", "own-settings-ppo"),
 }
 TABLE_PARTS: tuple[Part, ...] = ("table-1", "own-settings")  # The others are figures.
-# The paper's own hyperparameters take hours for each run.
+# The paper's own hyperparameters take about 40 minutes for each run.
 DEFAULT_PARTS = tuple(part for part in PARTS if part != "own-settings")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import fastc3po
-from bench import gpu_check, leaderboard, longer
+from bench import gpu_check, leaderboard, limits, longer
 from bench.published import BEST
 from bench.report import DOCS, RESULTS
 from bench.sweeps import trials_of
@@ -54,9 +54,17 @@ def test_the_leaderboard_trains_once_and_reports_the_runs_own_certificate(monkey
     assert "**" not in printed  # It has learnt nothing.
 
 
-@pytest.mark.parametrize(("bench", "folder"), [(leaderboard, "leaderboard"), (longer, "longer")])
-def test_the_docs_show_each_table_as_it_was_measured(bench, folder):
-    table = bench.table(RESULTS / folder)
+@pytest.mark.parametrize(
+    ("table_of", "folder"),
+    [
+        (leaderboard.table, "leaderboard"),
+        (longer.table, "longer"),
+        (limits.limits_table, "limits"),
+        (limits.algorithms_table, "limits"),
+    ],
+)
+def test_the_docs_show_each_table_as_it_was_measured(table_of, folder):
+    table = table_of(RESULTS / folder)
     assert table + "\n\n" in (DOCS / "benchmarks.md").read_text(encoding="utf-8")
 
 
@@ -74,8 +82,8 @@ def test_longer_runs_change_only_the_steps():
     assert given == {"task", "cost_limit", "steps", "seed", "engine", "risk"}
 
 
-@pytest.mark.parametrize("bench", [leaderboard, longer])
-def test_an_unknown_task_is_named(bench):
+@pytest.mark.parametrize("bench", [leaderboard, longer, limits])
+def test_an_unknown_task_or_part_is_named(bench):
     with pytest.raises(SystemExit, match="no PointGoal0"):
         bench.main(("PointGoal0",))
 
