@@ -146,7 +146,7 @@ def test_its_state_resumes_and_only_the_user_imports_it(mine, train, cli):
         mine(old, new)
         assert "is not the code that the run began with" in cli(again)[2]
     mine("# a flag", "# a comment")
-    assert cli(again)[0] == 0
+    assert cli(again)[0] == 3  # Resumed, and too short for a certificate.
     run = fastc3po.Run("run")
     assert same_state(whole, run) and read_metrics(whole) == read_metrics(run)
     assert same_state(whole, fastc3po.train(config="run/config.toml", out="again", progress=False))

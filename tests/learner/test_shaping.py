@@ -121,7 +121,14 @@ IN_WINDOWS = {name: getattr(Settings, name) for name in PRESETS["external",].key
 IN_WINDOWS |= {"steps": 200_000, "worlds": 128, "window": 32}
 SLOW = pytest.mark.slow
 SETTLED = pytest.mark.xfail(reason="it has settled on the neutral route by then", strict=True)
-BLIND = pytest.mark.xfail(reason="a window's weight does not see later risk", strict=True)
+BLIND = pytest.mark.xfail(
+    reason="a window's weight does not see later risk", raises=AssertionError, strict=True
+)
+
+
+def route_learnt(risk, out="run", **options):
+    fastc3po.train(Routes, risk=risk, device="cpu", out=out, progress=False, **options)
+    return fastc3po.load(out)(np.zeros(3, np.float32))
 
 
 @pytest.mark.parametrize(
@@ -130,20 +137,25 @@ BLIND = pytest.mark.xfail(reason="a window's weight does not see later risk", st
         *(pytest.param(eta, IN_WINDOWS, id=f"windows {eta}") for eta in (0.75, -0.75)),
         *(pytest.param(eta, IN_WINDOWS, id=f"windows {eta}", marks=SLOW) for eta in (0, 0.1)),
         *(pytest.param(eta, {}, id=f"episodes {eta}", marks=SLOW) for eta in (0.75, 0, -0.75)),
-        *(
-            pytest.param(eta, IN_WINDOWS | {"estimator": "paper"}, marks=[SLOW, BLIND])
-            for eta in (0.75, -0.75)
-        ),
         pytest.param(0.75, IN_WINDOWS | {"ease_in": 0.7}, id="eased", marks=[SLOW, SETTLED]),
     ],
 )
 def test_a_profile_takes_its_own_best_route(eta, options):
-    fastc3po.train(Routes, risk=Wang(eta), device="cpu", out="run", progress=False, **options)
-    assert fastc3po.load("run")(np.zeros(3, np.float32)) == np.argmax(MEANS - eta * SPREADS)
+    assert route_learnt(Wang(eta), **options) == np.argmax(MEANS - eta * SPREADS)
+
+
+@SLOW
+@BLIND
+@pytest.mark.parametrize("eta", [0.75, -0.75])
+def test_the_papers_estimator_takes_the_best_route_on_every_seed(eta):
+    """One seed would not do, since a run in five or so settles on that route by chance."""
+    options = IN_WINDOWS | {"estimator": "paper"}
+    for seed in range(4):
+        route = route_learnt(Wang(eta), f"run-{seed}", seed=seed, **options)
+        assert route == np.argmax(MEANS - eta * SPREADS)
 
 
 @pytest.mark.parametrize("alpha", [0.05, pytest.param(0.95, marks=SLOW)])
 def test_cvar_takes_its_own_best_route_though_psi_is_flat_for_most_episodes(alpha):
-    fastc3po.train(Routes, risk=CVaR(alpha), device="cpu", out="run", progress=False, **IN_WINDOWS)
     best = np.argmax(MEANS - SPREADS * norm.pdf(ndtri(alpha)) / alpha)
-    assert fastc3po.load("run")(np.zeros(3, np.float32)) == best
+    assert route_learnt(CVaR(alpha), **IN_WINDOWS) == best

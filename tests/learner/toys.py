@@ -59,7 +59,8 @@ class Homing(TrainingWorlds):
             setattr(self, name, tensor.to(self.device))
 
     def _start(self):
-        angle = self.draws * 2.4
+        # In float32, a large seed would round every world to the same start.
+        angle = self.draws % 100_003 * 2.4
         return torch.stack([angle.cos(), angle.sin()], 1)
 
     def _observe(self):
