@@ -78,7 +78,7 @@ def test_the_identity_changes_exactly_where_training_does(base, toy_simulator, m
     if base["algo"] == "cpo":  # Far over its limit, it only lowers cost, whatever the reward.
         base |= {"cost_limit": 11, "max_kl": 0.5}
         del others["checks"]  # They move its aim, and that far over only the direction counts.
-    if base["algo"] == "p3o":  # Its penalty is on or off, so checks act only close to the limit.
+    if base["algo"] == "p3o":  # `checks` acts only at a limit where it turns the penalty on or off.
         base |= {"cost_limit": 11}
     monkeypatch.setattr(
         "fastc3po.learning.learner.Learner.adopt",

@@ -148,7 +148,7 @@ def test_a_profile_takes_its_own_best_route(eta, options):
 @BLIND
 @pytest.mark.parametrize("eta", [0.75, -0.75])
 def test_the_papers_estimator_takes_the_best_route_on_every_seed(eta):
-    """One seed would not do, since a run in five or so settles on that route by chance."""
+    """It needs several seeds, since about one run in five takes the best route by chance."""
     options = IN_WINDOWS | {"estimator": "paper"}
     for seed in range(4):
         route = route_learnt(Wang(eta), f"run-{seed}", seed=seed, **options)
